@@ -1,0 +1,3 @@
+"""The namespace for prompt compression. It exports nothing."""
+
+__all__: list[str] = []

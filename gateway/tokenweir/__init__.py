@@ -1,0 +1,1 @@
+"""An OpenAI-compatible gateway for teams that run vLLM."""
