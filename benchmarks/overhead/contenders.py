@@ -1,0 +1,67 @@
+"""The gateways under test. To add one, write how it starts and list it in `CONTENDERS`."""
+
+import json
+import sysconfig
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.overhead.litellm_env import litellm_command
+from benchmarks.overhead.servers import Command, uvicorn_command
+from benchmarks.overhead.text import MODEL
+
+# Sent to every contender, so that all get the same bytes.
+API_KEY = "sk-benchmark-on-loopback-only"
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    # Given the upstream's URL (with /v1) and an empty folder of its own.
+    command: Callable[[str, Path], Command]
+    held_to_targets: bool = False
+    sits_out: tuple[str, ...] = ()
+
+
+def bare_relay(upstream: str, folder: Path) -> Command:
+    return uvicorn_command("bare_relay", env={"UPSTREAM_URL": upstream})
+
+
+def tokenweir(upstream: str, folder: Path, **settings: object) -> Command:
+    """`settings` are further keys of the config file, for variants made with `partial`."""
+    config = {
+        "state_dir": str(folder / "state"),
+        "upstreams": [{"name": "fake", "url": upstream}],
+        **settings,
+    }
+    program = Path(sysconfig.get_path("scripts"), "tokenweir")
+    return Command([program, "serve", "--config", _write_config(folder, config)])
+
+
+def litellm(upstream: str, folder: Path) -> Command:
+    params = {"model": f"hosted_vllm/{MODEL}", "api_base": upstream}
+    config = {
+        "model_list": [{"model_name": MODEL, "litellm_params": params}],
+        "general_settings": {"master_key": API_KEY},
+    }
+    env = {
+        "LITELLM_TELEMETRY_DISABLED": "True",
+        # Otherwise it downloads these tables.
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    }
+    return Command([litellm_command(), "--config", _write_config(folder, config)], env)
+
+
+def _write_config(folder: Path, config: object) -> Path:
+    path = folder / "config.yaml"
+    path.write_text(json.dumps(config))  # JSON is YAML too.
+    return path
+
+
+BARE = Contender("bare", bare_relay)
+TOKENWEIR = Contender("tokenweir", tokenweir, held_to_targets=True)
+# A thousand streams would keep it busy for minutes.
+LITELLM = Contender("litellm", litellm, sits_out=("open-1000",))
+
+CONTENDERS = {contender.name: contender for contender in (BARE, TOKENWEIR, LITELLM)}

@@ -1,0 +1,91 @@
+"""The load generator: clients that each send one request after another and check every reply."""
+
+import asyncio
+import itertools
+import time
+
+import aiohttp
+import orjson
+
+from benchmarks.overhead.contenders import API_KEY
+from benchmarks.overhead.errors import BenchmarkError
+from benchmarks.overhead.scenarios import Scenario
+from benchmarks.overhead.text import MODEL, prose, tokens
+
+MAX_REQUESTS = 200_000
+REQUEST_SECONDS = 120
+
+# Every prompt is numbered, so that no cache can answer it.
+_serial = itertools.count()
+
+
+async def send_load(url: str, scenario: Scenario, seconds: float) -> int:
+    """Starts requests for `seconds`, one a client at least, waits for all and counts them."""
+    deadline = time.monotonic() + seconds
+    completed = 0
+
+    async def client(session: aiohttp.ClientSession) -> None:
+        nonlocal completed
+        while True:
+            async with session.post("/v1/chat/completions", data=_request(scenario)) as reply:
+                check_reply(scenario, reply.status, await reply.read())
+            completed += 1
+            if time.monotonic() >= deadline or completed >= MAX_REQUESTS:
+                return
+
+    session = aiohttp.ClientSession(
+        url,
+        connector=aiohttp.TCPConnector(limit=0),
+        headers={"authorization": f"Bearer {API_KEY}", "content-type": "application/json"},
+        timeout=aiohttp.ClientTimeout(total=REQUEST_SECONDS),
+    )
+    try:
+        async with session, asyncio.TaskGroup() as group:
+            for _ in range(scenario.clients):
+                group.create_task(client(session))
+    except ExceptionGroup as failures:
+        first = failures.exceptions[0]
+        reason = str(first) if isinstance(first, BenchmarkError) else repr(first)
+        raise BenchmarkError(reason) from failures
+    return completed
+
+
+def _request(scenario: Scenario) -> bytes:
+    # Like most clients, these don't ask for a stream's usage: a gateway that meters must ask
+    # for it and then hide it.
+    prompt = f"{next(_serial)} {prose(scenario.prompt_bytes)}"
+    return orjson.dumps(
+        {
+            "model": MODEL,
+            "messages": [{"role": "user", "content": prompt}],
+            "max_tokens": scenario.output_tokens,
+            "stream": scenario.stream,
+        }
+    )
+
+
+def check_reply(scenario: Scenario, status: int, body: bytes) -> None:
+    """Raises unless this is the upstream's whole answer, since failing is cheaper than working."""
+    if status != 200:
+        raise BenchmarkError(f"status {status}: {body[:300]!r}")
+    expected = tokens(scenario.output_tokens)
+    try:
+        whole = _is_whole_stream(body, expected) if scenario.stream else _is_whole(body, expected)
+    except (ValueError, LookupError, TypeError):
+        whole = False
+    if not whole:
+        raise BenchmarkError(f"a wrong or incomplete answer, ending {body[-300:]!r}")
+
+
+def _is_whole(body: bytes, expected: tuple[str, ...]) -> bool:
+    reply = orjson.loads(body)
+    content: str = reply["choices"][0]["message"]["content"]
+    return content == "".join(expected) and reply["usage"]["completion_tokens"] == len(expected)
+
+
+def _is_whole_stream(body: bytes, expected: tuple[str, ...]) -> bool:
+    *chunks, last = (line[5:].strip() for line in body.splitlines() if line.startswith(b"data:"))
+    choices = [choice for chunk in chunks for choice in orjson.loads(chunk)["choices"]]
+    pieces = tuple(text for choice in choices if (text := choice["delta"].get("content")))
+    finished = any(choice.get("finish_reason") == "length" for choice in choices)
+    return pieces == expected and finished and last == b"[DONE]"
