@@ -1,1 +1,5 @@
 """Token counting."""
+
+from tokenweir_budget.estimate import estimate_tokens
+
+__all__ = ["estimate_tokens"]
