@@ -1,0 +1,48 @@
+"""The commented config that `tokenweir init` writes."""
+
+import json
+import os
+import secrets
+from pathlib import Path
+
+from tokenweir.errors import SetupError
+
+_TEMPLATE = """\
+# tokenweir's config. Only `upstreams` is required. Any value can read an environment
+# variable as "${{NAME}}". This file holds keys: keep it out of version control.
+
+upstreams:
+  - name: main
+    url: {url}
+    # api_key: "${{VLLM_API_KEY}}"
+    # timeouts: {{connect: 5, first_token: 600, idle: 600}}   # seconds
+
+# Clients send one of their tenant's keys as their API key.
+tenants:
+  my-team:
+    keys: ["{tenant_key}"]
+    # models: [llama]   # what it may use and see; default: all
+
+# /metrics takes either of these as a bearer token. Give Prometheus the second.
+admin_key: "{admin_key}"
+metrics_key: "{metrics_key}"
+
+# Other names for a model, and its price in USD per million tokens.
+# models:
+#   llama:
+#     upstream_model: meta-llama/Llama-3.3-70B-Instruct
+#     aliases: [gpt-4o, "claude-*"]
+#     price: {{input: 0.9, cached_input: 0.1, output: 3.0}}
+"""
+
+
+def write_starter(path: Path, upstream_url: str, *, overwrite: bool) -> None:
+    keys = {f"{use}_key": f"tw-{secrets.token_hex(24)}" for use in ("tenant", "admin", "metrics")}
+    try:
+        with path.open("w" if overwrite else "x", encoding="utf-8") as file:
+            os.fchmod(file.fileno(), 0o600)
+            file.write(_TEMPLATE.format(url=json.dumps(upstream_url), **keys))
+    except FileExistsError:
+        raise SetupError(f"{path} exists; name another file, or pass --force") from None
+    except OSError as error:
+        raise SetupError(f"cannot write {path} ({error.strerror}); name another file") from None

@@ -1,0 +1,73 @@
+"""Kinds of value that the config holds, each with its check and its fix."""
+
+import ssl
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, SecretStr, ValidationInfo
+from yarl import URL
+
+
+def _http_url(text: str, example: str) -> URL:
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or " " in text:
+        raise ValueError(f"is not an http or https URL; write it like {example}")
+    return url
+
+
+def _api_root(text: str) -> str:
+    url = _http_url(text, "http://127.0.0.1:8000/v1")
+    if url.user or url.password or url.query_string or url.fragment:
+        raise ValueError("must have no credentials or query; put a key in api_key")
+    if url.path.rstrip("/").endswith(("/completions", "/v1/models")):
+        raise ValueError("names a route; cut it after /v1")
+    return str(url).rstrip("/").removesuffix("/v1") + "/v1"
+
+
+def _proxy(secret: SecretStr) -> SecretStr:
+    _http_url(secret.get_secret_value(), "http://proxy.internal:3128")
+    return secret
+
+
+def _origin(text: str) -> str:
+    return text if text == "*" else str(_http_url(text, "https://app.example.com").origin())
+
+
+def _header_text(text: str) -> str:
+    if not (text and text.isascii() and text.isprintable()):
+        raise ValueError("goes in an HTTP header, so it must be printable ASCII and not empty")
+    return text
+
+
+def _key(secret: SecretStr) -> SecretStr:
+    return SecretStr(_header_text(secret.get_secret_value().strip()))
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return (folder / path.expanduser()).absolute()
+
+
+def _certificates(path: Path) -> Path:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    except ssl.SSLError:
+        raise ValueError(f"{path} holds no certificate; give a PEM file") from None
+    except OSError as error:
+        raise ValueError(f"cannot read {path} ({error.strerror}); give a PEM file") from None
+    return path
+
+
+ApiRoot = Annotated[str, AfterValidator(_api_root)]
+ProxyUrl = Annotated[SecretStr, AfterValidator(_proxy)]
+Origin = Annotated[str, AfterValidator(_origin)]
+HeaderText = Annotated[str, AfterValidator(_header_text)]
+Key = Annotated[SecretStr, AfterValidator(_key)]
+LocalPath = Annotated[Path, AfterValidator(_beside_config)]
+CaFile = Annotated[LocalPath, AfterValidator(_certificates)]
+Name = Annotated[str, Field(min_length=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Usd = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -1,0 +1,89 @@
+"""Reads YAML as text values, fills in `${NAME}`, and remembers the line of every key."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+
+from tokenweir.errors import SetupError
+
+Place = tuple[str | int, ...]
+
+_VARIABLE = re.compile(r"\$\{([^}]*)\}")
+_SYNTAX_FIXES = {
+    "'\\t'": "indent with spaces, not tabs",
+    "escape": "put a path with backslashes in single quotes",
+    "but got '{'": 'inside [...] or {...}, put "${NAME}" in quotes',
+    "alias": "put a value that starts with * in quotes",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    # The schema decides each type. YAML's own guesses turn `off` into false and 0123 into 83.
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+@dataclass
+class YamlFile:
+    path: Path
+    lines: dict[Place, int]
+    content: Any = None
+
+    def describe(self, place: Place, problem: str) -> str:
+        """One line, such as `tokenweir.yaml:4: upstreams[0].url: ...`."""
+        known = (place[:length] for length in range(len(place), 0, -1))
+        line = next((f":{self.lines[part]}" for part in known if part in self.lines), "")
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
+        return ": ".join(filter(None, [f"{self.path}{line}", key.removeprefix("."), problem]))
+
+
+def read_yaml(path: Path) -> YamlFile:
+    file = YamlFile(path, {})
+    try:
+        loader = _Loader(path.read_bytes())
+        if root := loader.get_single_node():
+            _visit(root, (), file, set())
+            file.content = loader.construct_document(root)
+    except OSError as error:
+        message = f"cannot read {path} ({error.strerror}); `tokenweir init` writes a starter"
+        raise SetupError(message) from None
+    except yaml.reader.ReaderError as error:
+        raise SetupError(f"{path}: byte {error.position} is not text; save as UTF-8") from None
+    except yaml.MarkedYAMLError as error:
+        # The error's own text quotes the line, which may hold a key.
+        problem = ", ".join(filter(None, [error.context, error.problem]))
+        fixes = (fix for sign, fix in _SYNTAX_FIXES.items() if sign in problem)
+        fix = next(fixes, "check the indentation, brackets and quotes there")
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise SetupError(f"{path}:{line}: not valid YAML ({problem}); {fix}") from None
+    return file
+
+
+def _visit(node: yaml.Node, place: Place, file: YamlFile, seen: set[yaml.Node]) -> None:
+    if node in seen:  # an anchor used again
+        return
+    seen.add(node)
+    if isinstance(node, yaml.ScalarNode):
+        node.value = _VARIABLE.sub(lambda match: _variable(match[1], place, file), node.value)
+        return
+    for index, item in enumerate(node.value):
+        start, child = item if isinstance(node, yaml.MappingNode) else (item, item)
+        below = (*place, str(start.value) if isinstance(node, yaml.MappingNode) else index)
+        if below in file.lines:
+            problem = f"appears again on line {start.start_mark.line + 1}; keep one of the two"
+            raise SetupError(file.describe(below, problem))
+        file.lines[below] = start.start_mark.line + 1
+        _visit(child, below, file, seen)
+
+
+def _variable(name: str, place: Place, file: YamlFile) -> str:
+    if not os.environ.get(name):
+        problem = f"the environment variable {name} is not set or is empty; export it first"
+        raise SetupError(file.describe(place, problem))
+    return os.environ[name]

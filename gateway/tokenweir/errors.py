@@ -1,0 +1,56 @@
+"""Errors are raised anywhere; the CLI and the pipeline each render theirs in one place."""
+
+
+class SetupError(Exception):
+    """A mistake in a command, a config file or the environment. The message names the fix."""
+
+
+class GatewayError(Exception):
+    """Ends one request. The message goes to the client, never to the log."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        param: str | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.param = param
+        self.headers = headers or {}
+
+
+def invalid_request(message: str, param: str | None = None) -> GatewayError:
+    return GatewayError(400, "invalid_request", message, param=param)
+
+
+def invalid_api_key(message: str) -> GatewayError:
+    return GatewayError(401, "invalid_api_key", message, headers={"www-authenticate": "Bearer"})
+
+
+def model_not_found(name: str) -> GatewayError:
+    message = f"The model {name!r} does not exist or you may not use it. See /v1/models."
+    return GatewayError(404, "model_not_found", message, param="model")
+
+
+def upstream_unavailable(upstream: str, what_happened: str) -> GatewayError:
+    return GatewayError(502, "upstream_unavailable", f"Upstream {upstream!r} {what_happened}.")
+
+
+def upstream_timeout(upstream: str, what_happened: str) -> GatewayError:
+    return GatewayError(504, "upstream_timeout", f"Upstream {upstream!r} {what_happened}.")
+
+
+def client_left() -> GatewayError:
+    # 499 is nginx's status for this; it reaches only the log and the metrics.
+    return GatewayError(499, "client_left", "The client closed the connection.")
+
+
+def shutting_down() -> GatewayError:
+    headers = {"retry-after": "1", "x-should-retry": "true"}
+    return GatewayError(503, "overloaded", "The gateway is shutting down.", headers=headers)
