@@ -1,0 +1,34 @@
+"""The `tokenweir` command. Each command imports its heavy parts only when it runs."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from tokenweir.cli.configure import check, init
+from tokenweir.cli.run import demo, serve
+from tokenweir.errors import SetupError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (serve, demo, init, check):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """An OpenAI-compatible gateway for teams that run vLLM."""
+    if show_version:
+        print(f"tokenweir {version('tokenweir')}")
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app(prog_name="tokenweir")
+    except SetupError as error:
+        for line in str(error).splitlines():
+            print(f"error: {line}", file=sys.stderr)
+        sys.exit(2)

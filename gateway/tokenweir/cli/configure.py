@@ -1,0 +1,75 @@
+"""The commands that write and check a config."""
+
+import asyncio
+import json
+from contextlib import aclosing
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from tokenweir.config.load import load_config, upstream_from_url
+from tokenweir.config.schema import Config
+from tokenweir.config.starter import write_starter
+from tokenweir.errors import SetupError
+from tokenweir.models import ModelNames
+
+DEFAULT_CONFIG = Path("tokenweir.yaml")
+
+ConfigFile = Annotated[Path, Option("--config", "-c", help="The config file.")]
+
+
+def init(
+    config: ConfigFile = DEFAULT_CONFIG,
+    upstream: Annotated[
+        str, Option(metavar="URL", help="Your model server.")
+    ] = "http://127.0.0.1:8000/v1",
+    force: Annotated[bool, Option("--force", help="Replace the file, and its keys.")] = False,
+) -> None:
+    """Write a starter config with one tenant and fresh keys."""
+    write_starter(config, upstream_from_url(upstream).url, overwrite=force)
+    print(f"Wrote {config}. Your clients' API key is in it, under `tenants`.")
+    print(f"Next: tokenweir serve --config {config}")
+
+
+def check(
+    config: ConfigFile = DEFAULT_CONFIG,
+    connect: Annotated[
+        bool, Option("--connect", help="Also try each upstream; exit 1 if one is not ready.")
+    ] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
+) -> None:
+    """Validate a config."""
+    try:
+        settings = load_config(config)
+    except SetupError as error:
+        if as_json:
+            print(json.dumps({"valid": False, "errors": str(error).splitlines()}))
+        raise
+    names = {
+        "upstreams": [upstream.name for upstream in settings.upstreams],
+        "models": list(settings.models),
+        "tenants": list(settings.tenants),
+    }
+    connections = asyncio.run(_try_upstreams(settings)) if connect else []
+    if as_json:
+        print(json.dumps({"valid": True, **names, "connections": connections}))
+    else:
+        print(f"{config} is valid.")
+        for section, listed in names.items():
+            print(f"{section}: {', '.join(listed) or 'none'}")
+        for connection in connections:
+            print(connection["description"])
+    if not all(connection["ready"] for connection in connections):
+        raise Exit(1)
+
+
+async def _try_upstreams(config: Config) -> list[dict[str, Any]]:
+    from tokenweir.upstreams.pool import Pool
+
+    async with aclosing(Pool(config, ModelNames(config.models))) as pool:
+        descriptions = await asyncio.gather(*(upstream.check() for upstream in pool.upstreams))
+    return [
+        {"upstream": upstream.name, "ready": upstream.ready, "description": description}
+        for upstream, description in zip(pool.upstreams, descriptions, strict=True)
+    ]

@@ -1,0 +1,100 @@
+"""Anthropic's Messages API."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import FailFast
+from pydantic_core import from_json, to_json
+
+from tokenweir.dialects.base import Dialect, Kind, Reading, Shape, Usage, count, listed
+from tokenweir.dialects.content import Json, text_in
+from tokenweir.errors import GatewayError
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+
+
+class CountTokensShape(Shape):
+    messages: Annotated[list[Json], FailFast()]
+    system: str | list[Any] | None = None
+
+
+class MessagesShape(CountTokensShape):
+    stream: bool | None = None
+    max_tokens: int | None = None
+
+
+class AnthropicDialect(Dialect):
+    prompt_fields = ("system", "messages", "tools")
+    request_id_headers = ("x-request-id", "request-id")
+
+    def error_body(self, error: GatewayError) -> bytes:
+        general = "api_error" if error.status >= 500 else "invalid_request_error"
+        kind = _ERROR_TYPES.get(error.status, general)
+        details = {"type": kind, "message": error.message, "code": error.code}
+        return to_json({"type": "error", "error": details})
+
+    def error_frame(self, error: GatewayError) -> bytes:
+        return b"event: error\ndata: %b\n\n" % self.error_body(error)
+
+    def model_entry(self, name: str, listed: Json) -> Json:
+        created = datetime.fromtimestamp(count(listed, "created") % 2**32, UTC)
+        return (
+            {"type": "model", "display_name": name, "created_at": created} | listed | {"id": name}
+        )
+
+    def model_list(self, entries: list[Json]) -> Json:
+        first, last = (entries[0]["id"], entries[-1]["id"]) if entries else (None, None)
+        return {"data": entries, "has_more": False, "first_id": first, "last_id": last}
+
+
+class Messages(AnthropicDialect):
+    path = "/v1/messages"
+    shape = MessagesShape
+    output_cap_fields = ("max_tokens",)
+
+    def read_answer(self, answer: Json) -> Reading:
+        return Reading(text_in(listed(answer, "content")), _usage(answer))
+
+    def read_event(self, name: bytes, data: bytes) -> Reading:
+        event = from_json(data)
+        match name:
+            case b"content_block_delta":
+                return Reading(text_in(event["delta"]))
+            case b"content_block_start":
+                return Reading(text_in(event["content_block"]))
+            case b"message_start":
+                usage = _usage(event["message"])
+                usage.output = 0  # a placeholder at this point
+                return Reading(usage=usage)
+            case b"message_delta":
+                return Reading(usage=_usage(event))
+            case b"message_stop":
+                return Reading(kind=Kind.LAST)
+            case b"error":
+                return Reading(kind=Kind.ERROR)
+            case b"":
+                raise ValueError("the SDK would skip an event without a name")
+        return Reading()
+
+
+class CountTokens(AnthropicDialect):
+    path = "/v1/messages/count_tokens"
+    shape = CountTokensShape
+    metered = False
+
+    def read_answer(self, answer: Json) -> Reading:
+        return Reading(usage=Usage(int(answer["input_tokens"])))
+
+
+def _usage(holder: Json) -> Usage:
+    usage = holder.get("usage")
+    cached = count(usage, "cache_read_input_tokens")
+    fresh = count(usage, "input_tokens") + count(usage, "cache_creation_input_tokens")
+    return Usage(fresh + cached, cached, count(usage, "output_tokens"))

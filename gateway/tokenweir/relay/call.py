@@ -1,0 +1,155 @@
+"""One call to an upstream: one connection, one meter, one ending."""
+
+import asyncio
+import math
+from time import perf_counter
+from typing import Protocol
+
+from pydantic_core import from_json
+
+from tokenweir.dialects.base import MALFORMED
+from tokenweir.errors import GatewayError, upstream_timeout, upstream_unavailable
+from tokenweir.relay.deadline import Deadline
+from tokenweir.relay.stream import AnswerStream, Ending
+from tokenweir.reply import Reply
+from tokenweir.request import Outgoing, Request
+from tokenweir.telemetry.record import Record
+from tokenweir.upstreams import headers
+from tokenweir.upstreams.transport import UpstreamResponse
+from tokenweir.upstreams.upstream import Upstream
+
+# A write that takes this long was held up by the client.
+_HELD_UP_SECONDS = 0.1
+# The end of the HTTP body may trail the last event; waiting for it saves the connection.
+_LINGER_SECONDS = 0.5
+_QUOTED_ERROR_BYTES = 2000
+
+
+class Subscriber(Protocol):
+    """Takes a streamed answer up to its closing bytes, which the call returns instead."""
+
+    streaming: bool
+
+    async def begin_stream(self) -> None: ...
+
+    async def write(self, frames: bytes) -> None: ...
+
+
+class Call:
+    def __init__(
+        self, request: Request, outgoing: Outgoing, upstream: Upstream, record: Record
+    ) -> None:
+        self._request = request
+        self._outgoing = outgoing
+        self._upstream = upstream
+        self._record = record
+        self._meter = record.meter
+        self._timeouts = upstream.config.timeouts
+
+    async def run(self, subscriber: Subscriber) -> Reply:
+        """Cancelling this closes the upstream's connection."""
+        self._upstream.in_flight += 1
+        try:
+            async with asyncio.timeout(None) as scope:
+                first_token_by = perf_counter() + self._timeouts.first_token
+                look_every = min(self._timeouts.first_token, self._timeouts.idle)
+                deadline = Deadline(scope, first_token_by, look_every)
+                try:
+                    return await self._exchange(subscriber, deadline)
+                finally:
+                    deadline.cancel()
+        except TimeoutError:
+            if self._meter.first_token_at:
+                silence = f"sent nothing more for {self._timeouts.idle:g} s"
+            else:
+                silence = f"sent no answer within {self._timeouts.first_token:g} s"
+            raise upstream_timeout(self._upstream.name, silence) from None
+        finally:
+            self._upstream.in_flight -= 1
+
+    async def _exchange(self, subscriber: Subscriber, deadline: Deadline) -> Reply:
+        response = await self._send()
+        linger = False
+        try:
+            if response.status != 200:
+                self._meter.upstream_worked = False
+                return await self._refusal(response, subscriber)
+            if not self._request.stream:
+                return self._whole(response, await response.read_all())
+            reply = await self._stream(response, subscriber, deadline)
+            linger = reply.error is None
+            return reply
+        finally:
+            if linger:
+                asyncio.get_running_loop().call_later(_LINGER_SECONDS, response.close)
+            else:
+                response.close()
+
+    async def _send(self) -> UpstreamResponse:
+        request = self._request
+        target = request.dialect.path + (f"?{request.query}" if request.query else "")
+        sent = self._upstream.headers_for(request.headers)
+        sent |= {"content-type": "application/json", "x-request-id": self._record.request_id}
+        self._meter.upstream_worked = True
+        try:
+            return await self._upstream.transport.post(target, sent, self._outgoing.payload)
+        except GatewayError:
+            self._meter.upstream_worked = self._upstream.ready = False
+            raise
+
+    async def _refusal(self, response: UpstreamResponse, subscriber: Subscriber) -> Reply:
+        reply = await self._upstream.refusal(response)
+        if subscriber.streaming:  # a keep-alive has gone out under status 200
+            quoted = reply.body[:_QUOTED_ERROR_BYTES].decode(errors="replace")
+            message = f"Upstream {self._upstream.name!r} answered {reply.status}: {quoted}"
+            raise GatewayError(reply.status, "upstream_error", message)
+        return reply
+
+    def _whole(self, response: UpstreamResponse, body: bytes) -> Reply:
+        arrived = perf_counter()
+        try:
+            self._meter.add(self._request.dialect.read_answer(from_json(body)))
+        except MALFORMED:
+            raise self._failure("sent a malformed answer") from None
+        self._record.stages["relay"] = perf_counter() - arrived
+        return Reply(200, body, headers.to_client(response.headers))
+
+    async def _stream(
+        self, response: UpstreamResponse, subscriber: Subscriber, deadline: Deadline
+    ) -> Reply:
+        if "text/event-stream" not in response.headers.get("content-type", "").lower():
+            raise self._failure("did not answer with a stream")
+        await subscriber.begin_stream()
+        meter, stages = self._meter, self._record.stages
+        stream = AnswerStream(self._request.dialect, meter, hide_usage=self._outgoing.hide_usage)
+        stages["relay"] = 0
+        while received := await response.read_some():
+            arrived = perf_counter()
+            frames = stream.feed(received, arrived)
+            if stream.ending:
+                return self._ended(stream.ending, frames)
+            progressed = meter.first_token_at and stream.last_event_at == arrived
+            due = arrived + self._timeouts.idle if progressed else deadline.at
+            # The upstream's clock stops while the client holds us up.
+            deadline.at = math.inf
+            parsed = perf_counter()
+            if frames:
+                await subscriber.write(frames)
+            writing = perf_counter() - parsed
+            deadline.at = due + writing
+            stages["relay"] += parsed - arrived
+            if writing > _HELD_UP_SECONDS:
+                meter.paced_by_client = True
+        raise self._failure("stopped before the end of its answer")
+
+    def _ended(self, ending: Ending, frames: bytes) -> Reply:
+        if ending is Ending.WHOLE:
+            return Reply(200, frames)
+        nonsense = ending is Ending.NONSENSE
+        error = self._failure("sent a malformed event" if nonsense else "reported a failure")
+        if ending is not Ending.ERROR:
+            frames += self._request.dialect.error_frame(error)
+        return Reply(error.status, frames, error=error.code)
+
+    def _failure(self, what_happened: str) -> GatewayError:
+        return upstream_unavailable(self._upstream.name, what_happened)

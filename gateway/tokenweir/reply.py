@@ -1,0 +1,16 @@
+"""The last thing a client is sent."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Reply:
+    """A whole response, or the closing bytes of a stream that has begun.
+
+    In the second case only `body` is sent, and `status` says how the stream ended.
+    """
+
+    status: int
+    body: bytes
+    headers: dict[str, str] = field(default_factory=dict)
+    error: str | None = None

@@ -1,0 +1,98 @@
+"""The ASGI application: every route, and what lives as long as a worker does."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, closing
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from tokenweir.config.schema import Config
+from tokenweir.dialects import DIALECTS, dialect_of_caller
+from tokenweir.dialects.base import Dialect
+from tokenweir.errors import GatewayError
+from tokenweir.relay.client import Client
+from tokenweir.relay.pipeline import Handler, Pipeline
+from tokenweir.reply import Reply
+from tokenweir.server import operations
+from tokenweir.telemetry.logs import LineWriter, notices_on_stderr
+from tokenweir.telemetry.metrics import Metrics
+from tokenweir.telemetry.record import OTHER, Record
+from tokenweir.telemetry.recorder import Recorder
+from tokenweir.upstreams.health import Health
+
+_STDOUT = 1
+_STARTUP_CHECK_SECONDS = 2
+_HEADERS_FOR_SCRIPTS = (
+    "request-id",
+    "retry-after",
+    "retry-after-ms",
+    "x-request-id",
+    "x-should-retry",
+    "x-tokenweir-upstream",
+)
+
+
+@dataclass(frozen=True)
+class _Endpoint:
+    """Plain ASGI, so that the pipeline owns the connection from its first byte to its last."""
+
+    handler: Handler
+    route: str
+    dialect: Dialect | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        client = Client(scope, receive, send)
+        dialect = self.dialect or dialect_of_caller(client.path, client.headers)
+        await scope["state"]["pipeline"].serve(self.handler, client, dialect, self.route)
+
+
+async def _no_route(pipeline: Pipeline, client: Client, dialect: Dialect, record: Record) -> Reply:
+    paths = [each.path for each in DIALECTS]
+    if client.path in paths:
+        message = f"{client.path} takes POST."
+        raise GatewayError(405, "method_not_allowed", message, headers={"allow": "POST"})
+    message = f"No such route. The gateway has GET /v1/models and POST {', '.join(paths)}."
+    raise GatewayError(404, "not_found", message)
+
+
+def create_app(config: Config) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        metrics = Metrics(config.slo)
+        on_drop = metrics.dropped_log_lines.inc
+        with notices_on_stderr(on_drop), closing(LineWriter(_STDOUT, on_drop)) as log:
+            pipeline = Pipeline(config, Recorder(metrics, log))
+            async with aclosing(pipeline.pool):
+                health = Health(pipeline.pool.upstreams)
+                await health.refresh(_STARTUP_CHECK_SECONDS)
+                watching = asyncio.create_task(health.watch())
+                yield {"pipeline": pipeline, "metrics": metrics, "health": health}
+                watching.cancel()
+
+    app = FastAPI(
+        lifespan=lifespan,
+        openapi_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    for dialect in DIALECTS:
+        relay = _Endpoint(Pipeline.relay, dialect.path, dialect)
+        app.routes.append(Route(dialect.path, relay, methods=["POST"]))
+    for path in ("/v1/models", "/v1/models/{name:path}"):
+        app.routes.append(Route(path, _Endpoint(Pipeline.models, "/v1/models"), methods=["GET"]))
+    app.include_router(operations.router)
+    app.routes.append(Route("/{anything:path}", _Endpoint(_no_route, OTHER)))
+    if config.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=config.cors_origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=_HEADERS_FOR_SCRIPTS,
+        )
+    return app

@@ -1,0 +1,86 @@
+"""Runs the app on uvicorn, in this process or in several workers."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+from functools import partial
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.supervisors import Multiprocess
+
+from tokenweir.config.schema import Config
+from tokenweir.server.listener import BACKLOG, allow_many_connections, listen
+from tokenweir.telemetry.shared_folder import FOLDER_VARIABLE, metrics_folder
+
+# Longer than SDKs and load balancers keep an idle connection, so that they close it first.
+_IDLE_CLIENT_SECONDS = 75
+_WORKER_PATIENCE_SECONDS = 30
+
+
+class _Workers(Multiprocess):
+    def terminate_all(self) -> None:
+        # Left open, it would queue new connections that no worker accepts.
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
+
+
+def serve(config: Config, host: str, port: int, workers: int) -> None:
+    """Returns after SIGTERM or SIGINT, once the running requests have finished."""
+    allow_many_connections()
+    settings = uvicorn.Config(
+        partial(_worker_app, config),
+        factory=True,
+        workers=workers,
+        loop="uvloop",
+        http="httptools",
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=BACKLOG,
+        timeout_keep_alive=_IDLE_CLIENT_SECONDS,
+        timeout_graceful_shutdown=config.shutdown_seconds,
+        timeout_worker_healthcheck=_WORKER_PATIENCE_SECONDS,
+    )
+    with listen(host, port) as listener:
+        if workers > 1:
+            with metrics_folder(config.state_dir):
+                supervisor = _Workers(settings, [listener])
+                _announce(listener)
+                supervisor.run()
+            return
+        os.environ.pop(FOLDER_VARIABLE, None)  # another program's folder
+        server = uvicorn.Server(settings)
+        # uvicorn raises the signal again when it is done; with this handler the exit is clean.
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, server.handle_exit)
+        _announce(listener)
+        server.run([listener])
+
+
+def _announce(listener: socket.socket) -> None:
+    host, port = listener.getsockname()[:2]
+    address = f"[{host}]" if ":" in host else host
+    print(f"tokenweir is listening on http://{address}:{port}", file=sys.stderr, flush=True)
+
+
+def _worker_app(config: Config) -> ASGIApp:
+    # Imported this late so that prometheus_client finds the metrics folder decided.
+    from tokenweir.server.app import create_app
+
+    if supervisor := multiprocessing.parent_process():
+        asyncio.get_running_loop().add_reader(supervisor.sentinel, _orphaned, supervisor.sentinel)
+    return create_app(config)
+
+
+def _orphaned(sentinel: int) -> None:
+    """The workers of a killed supervisor finish their requests and free the port."""
+    asyncio.get_running_loop().remove_reader(sentinel)
+    signal.raise_signal(signal.SIGTERM)

@@ -1,0 +1,122 @@
+"""The Prometheus series."""
+
+import os
+from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from tokenweir.config.schema import Slo
+from tokenweir.telemetry.shared_folder import FOLDER_VARIABLE, forget_dead_workers
+
+# OpenTelemetry's GenAI buckets, widened for fast GPUs and long queues.
+_TTFT = (
+    0.001,
+    0.005,
+    0.01,
+    0.02,
+    0.04,
+    0.06,
+    0.08,
+    0.1,
+    0.25,
+    0.5,
+    0.75,
+    1,
+    2.5,
+    5,
+    7.5,
+    10,
+    30,
+    60,
+)
+_GAP = (0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5)
+_REQUEST = tuple(0.01 * 2**doublings for doublings in range(17))
+_STAGE = (0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
+
+Metric = TypeVar("Metric", Counter, Gauge, Histogram)
+
+
+class Series(dict[tuple[str, ...], Metric], Generic[Metric]):
+    """A metric's children by their label values, as `labels()` is too slow for every request."""
+
+    def __init__(self, metric: Metric) -> None:
+        super().__init__()
+        self._metric: Metric = metric
+
+    def __missing__(self, values: tuple[str, ...]) -> Metric:
+        return self.setdefault(values, self._metric.labels(*values) if values else self._metric)
+
+
+class Metrics:
+    def __init__(self, slo: Slo) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = CollectorRegistry()
+        self._shared_folder = os.environ.get(FOLDER_VARIABLE)
+        counter, gauge, histogram = self._counter, self._gauge, self._histogram
+
+        self.requests = counter("requests", "Finished requests", "tenant model status cache")
+        self.tokens = counter("tokens", "Tokens used upstream", "tenant model kind")
+        self.estimated_tokens = counter(
+            "estimated_tokens", "The part of tokens_total that is an estimate", "tenant model kind"
+        )
+        self.cost = counter("cost_usd", "Tokens times the configured prices", "tenant model")
+        self.dropped_log_lines = counter("log_lines_dropped", "Lines that nobody read", "")[()]
+
+        # With a bucket edge on each SLO, the share of requests that meet it is exact.
+        ttft_slo, itl_slo = slo.ttft_ms / 1000, slo.itl_ms / 1000
+        self.ttft = histogram("ttft", "Arrival to the first token", (*_TTFT, ttft_slo))
+        self.itl = histogram("itl", "Gap between chunks that hold tokens", (*_GAP, itl_slo))
+        self.time_per_output_token = histogram(
+            "time_per_output_token", "First chunk to last, over output tokens - 1", (*_GAP, itl_slo)
+        )
+        self.request = histogram("request", "Arrival to the end of the answer", _REQUEST)
+        self.stage = histogram("stage", "The gateway's own time", _STAGE, "stage")
+
+        self.in_flight = gauge("requests_in_flight", "Requests being served", "", summed=True)
+        objectives = gauge("slo_seconds", "The configured objectives", "objective", summed=False)
+        objectives.labels("ttft").set(ttft_slo)
+        objectives.labels("itl").set(itl_slo)
+
+    def exposition(self) -> bytes:
+        """Reads every worker's files, so it belongs off the event loop."""
+        if not self._shared_folder:
+            return generate_latest(self._registry)
+        forget_dead_workers(self._shared_folder)
+        everyone = CollectorRegistry()
+        MultiProcessCollector(everyone, self._shared_folder)  # type: ignore[no-untyped-call]
+        return generate_latest(everyone)
+
+    def _counter(self, name: str, meaning: str, labels: str) -> Series[Counter]:
+        return Series(
+            Counter(f"tokenweir_{name}", meaning, labels.split(), registry=self._registry)
+        )
+
+    def _gauge(self, name: str, meaning: str, labels: str, *, summed: bool) -> Gauge:
+        return Gauge(
+            f"tokenweir_{name}",
+            meaning,
+            labels.split(),
+            registry=self._registry,
+            multiprocess_mode="livesum" if summed else "max",
+        )
+
+    def _histogram(
+        self, name: str, meaning: str, edges: Sequence[float], labels: str = "model upstream"
+    ) -> Series[Histogram]:
+        histogram = Histogram(
+            f"tokenweir_{name}_seconds",
+            meaning,
+            labels.split(),
+            registry=self._registry,
+            buckets=sorted(set(edges)),
+        )
+        return Series(histogram)

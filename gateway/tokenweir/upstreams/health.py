@@ -1,0 +1,45 @@
+"""Keeps each upstream's readiness and model list current."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+from tokenweir.upstreams.upstream import Upstream
+
+logger = logging.getLogger(__name__)
+
+_CHECK_READY_EVERY_SECONDS = 10
+
+
+class Health:
+    def __init__(self, upstreams: Sequence[Upstream]) -> None:
+        self._upstreams = upstreams
+        self._checks: dict[Upstream, asyncio.Task[None]] = {}
+        self._descriptions: dict[Upstream, str] = {}
+
+    async def refresh(self, patience: float) -> None:
+        """Check every upstream now. One that takes longer than `patience` keeps its last state."""
+        await asyncio.wait(self._start(self._upstreams), timeout=patience)
+
+    async def watch(self) -> None:
+        try:
+            for second in count(1):
+                await asyncio.sleep(1)
+                all_due = second % _CHECK_READY_EVERY_SECONDS == 0
+                self._start(each for each in self._upstreams if all_due or not each.ready)
+        finally:
+            for check in self._checks.values():
+                check.cancel()
+
+    def _start(self, upstreams: Iterable[Upstream]) -> Iterable[asyncio.Task[None]]:
+        for upstream in upstreams:
+            if upstream not in self._checks or self._checks[upstream].done():
+                self._checks[upstream] = asyncio.create_task(self._check(upstream))
+        return self._checks.values()
+
+    async def _check(self, upstream: Upstream) -> None:
+        description = await upstream.check()
+        if self._descriptions.get(upstream) != description:
+            self._descriptions[upstream] = description
+            logger.log(logging.INFO if upstream.ready else logging.WARNING, description)

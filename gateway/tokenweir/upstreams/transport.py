@@ -1,0 +1,147 @@
+"""HTTP to one upstream. Every network failure leaves here as a GatewayError."""
+
+import io
+import os
+import ssl
+from contextvars import ContextVar
+from typing import Any
+from weakref import WeakSet
+
+import aiohttp
+from aiohttp.connector import Connection
+from yarl import URL
+
+from tokenweir.config.schema import UpstreamConfig
+from tokenweir.errors import GatewayError, upstream_timeout, upstream_unavailable
+
+# vLLM closes a connection that has been idle for 5 s.
+_IDLE_CONNECTION_SECONDS = 4
+_READ_BUFFER_BYTES = 64 * 1024
+_MAX_ANSWER_BYTES = 256 * 1024 * 1024
+_SEND_IN_PIECES_OVER_BYTES = 512 * 1024
+
+_connection_was_reused: ContextVar[bool] = ContextVar("connection_was_reused")
+
+
+class _ReuseNotingConnector(aiohttp.TCPConnector):
+    """aiohttp's tracing hooks tell the same, at several times the cost."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._used: WeakSet[Any] = WeakSet()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        _connection_was_reused.set(False)
+        connection = await super().connect(*args, **kwargs)
+        _connection_was_reused.set(connection.protocol in self._used)
+        self._used.add(connection.protocol)
+        return connection
+
+
+class UpstreamResponse:
+    def __init__(self, upstream: str, response: aiohttp.ClientResponse) -> None:
+        self._upstream = upstream
+        self._response = response
+        self.status = response.status
+        self.headers = response.headers
+
+    async def read_some(self) -> bytes:
+        """Whatever has arrived; empty at the end. While nobody reads, the upstream has to wait."""
+        try:
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            raise upstream_unavailable(self._upstream, "broke off its answer") from error
+
+    async def read_all(self) -> bytes:
+        body = bytearray()
+        while piece := await self.read_some():
+            body += piece
+            if len(body) > _MAX_ANSWER_BYTES:
+                raise upstream_unavailable(self._upstream, "sent an answer of over 256 MiB")
+        return bytes(body)
+
+    def close(self) -> None:
+        """Stop the upstream's work. A response that has ended has gone back to the pool."""
+        self._response.close()
+
+
+class Transport:
+    def __init__(self, config: UpstreamConfig) -> None:
+        self._name = config.name
+        self._root = config.url.removesuffix("/v1")
+        tls = ssl.create_default_context(cafile=config.ca_file) if config.ca_file else True
+
+        def session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+            return aiohttp.ClientSession(
+                connector=connector,
+                timeout=aiohttp.ClientTimeout(connect=config.timeouts.connect),
+                proxy=URL(config.proxy.get_secret_value()) if config.proxy else None,
+                cookie_jar=aiohttp.DummyCookieJar(),
+                read_bufsize=_READ_BUFFER_BYTES,
+            )
+
+        self._pooled = session(
+            _ReuseNotingConnector(limit=0, ssl=tls, keepalive_timeout=_IDLE_CONNECTION_SECONDS)
+        )
+        self._fresh = session(aiohttp.TCPConnector(limit=0, ssl=tls, force_close=True))
+
+    async def post(self, target: str, headers: dict[str, str], body: bytes) -> UpstreamResponse:
+        try:
+            try:
+                return await self._send(self._pooled, "POST", target, headers, body)
+            except aiohttp.ClientConnectionError as error:
+                began_to_answer = not isinstance(getattr(error, "message", ""), str)
+                if began_to_answer or not _connection_was_reused.get():
+                    raise
+            # Its neighbours in the pool may be just as stale.
+            return await self._send(self._fresh, "POST", target, headers, body)
+        except aiohttp.ClientError as error:
+            raise self._explain(error) from error
+
+    async def get(self, target: str, headers: dict[str, str]) -> UpstreamResponse:
+        try:
+            return await self._send(self._fresh, "GET", target, headers, None)
+        except aiohttp.ClientError as error:
+            raise self._explain(error) from error
+
+    async def close(self) -> None:
+        await self._pooled.close()
+        await self._fresh.close()
+
+    async def _send(
+        self,
+        session: aiohttp.ClientSession,
+        method: str,
+        target: str,
+        headers: dict[str, str],
+        body: bytes | None,
+    ) -> UpstreamResponse:
+        data = io.BytesIO(body) if body and len(body) > _SEND_IN_PIECES_OVER_BYTES else body
+        url = URL(self._root + target, encoded=True)
+        response = await session.request(
+            method, url, headers=headers, data=data, allow_redirects=False
+        )
+        return UpstreamResponse(self._name, response)
+
+    def _explain(self, error: aiohttp.ClientError) -> GatewayError:
+        # aiohttp's own messages hold internal addresses and a proxy's password.
+        match error:
+            case aiohttp.ConnectionTimeoutError():
+                return upstream_timeout(self._name, "did not accept a connection in time")
+            case aiohttp.ClientConnectorCertificateError():
+                cause = "has a certificate that fails verification; check ca_file and the host name"
+            case aiohttp.ClientSSLError():
+                cause = "failed the TLS handshake; check that it speaks https"
+            case aiohttp.ClientProxyConnectionError():
+                cause = "is behind a proxy that cannot be reached"
+            case aiohttp.ClientHttpProxyError():
+                cause = f"is behind a proxy that answered {error.status}"
+            case aiohttp.ClientConnectorDNSError():
+                cause = "has a host name that does not resolve"
+            case aiohttp.ClientConnectorError():
+                cause = f"cannot be reached ({os.strerror(error.errno or 0)})"
+            case aiohttp.ClientResponseError():
+                cause = "did not answer in HTTP"
+            case _:
+                cause = "closed the connection without an answer"
+        return upstream_unavailable(self._name, cause)

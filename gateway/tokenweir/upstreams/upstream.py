@@ -1,0 +1,95 @@
+"""One model server: what it serves, whether it answers, and how it is addressed."""
+
+import asyncio
+from collections.abc import Mapping
+
+from pydantic_core import from_json
+
+from tokenweir.config.schema import UpstreamConfig, UpstreamKind
+from tokenweir.dialects.base import MALFORMED
+from tokenweir.dialects.content import Json
+from tokenweir.errors import GatewayError, upstream_timeout, upstream_unavailable
+from tokenweir.models import Model, ModelNames
+from tokenweir.reply import Reply
+from tokenweir.upstreams import headers
+from tokenweir.upstreams.transport import Transport, UpstreamResponse
+
+_MAX_LISTED_MODELS = 1000
+_KIND_BY_OWNER: dict[str, UpstreamKind] = {"vllm": "vllm", "llamacpp": "llamacpp"}
+
+
+class Upstream:
+    def __init__(self, config: UpstreamConfig, names: ModelNames, *, anonymous: bool) -> None:
+        self.config = config
+        self.name = config.name
+        self.transport = Transport(config)
+        self.assigned = names.select(config.models)
+        self.listed: dict[str, Json] = {}
+        self.ready = False
+        self.in_flight = 0
+        self._takes_client_credential = anonymous and config.api_key is None
+
+    @property
+    def kind(self) -> UpstreamKind:
+        owner = next((str(entry.get("owned_by")) for entry in self.listed.values()), "")
+        return self.config.kind or _KIND_BY_OWNER.get(owner, "openai")
+
+    def accepts(self, model: Model) -> bool:
+        return self.assigned is None or model.name in self.assigned
+
+    def headers_for(self, received: Mapping[str, str]) -> dict[str, str]:
+        # A compressing proxy on the way would hold chunks back.
+        sent = headers.to_upstream(received) | {"accept-encoding": "identity"}
+        if self.config.api_key:
+            sent["authorization"] = f"Bearer {self.config.api_key.get_secret_value()}"
+        elif self._takes_client_credential:
+            sent |= headers.client_credential(received)
+        return sent
+
+    async def refusal(self, response: UpstreamResponse) -> Reply:
+        """What a client gets of an answer that is not a success."""
+        status = response.status
+        if status in (401, 403) and not self._takes_client_credential:
+            # The body may quote the gateway's key.
+            raise upstream_unavailable(self.name, f"answered {status}; check its api_key")
+        is_json = "json" in response.headers.get("content-type", "")
+        if not (400 <= status < 500 or (500 <= status < 600 and is_json)):
+            raise upstream_unavailable(self.name, f"answered {status}")
+        relayed = headers.to_client(response.headers) | {"x-tokenweir-upstream": self.name}
+        return Reply(status, await response.read_all(), relayed, "upstream_error")
+
+    async def fetch_models(self, received: Mapping[str, str]) -> dict[str, Json] | Reply:
+        """Its model list by id, or its refusal of the client's credential."""
+        try:
+            async with asyncio.timeout(self.config.timeouts.connect + 5):
+                response = await self.transport.get("/v1/models", self.headers_for(received))
+                try:
+                    if response.status != 200:
+                        return await self.refusal(response)
+                    return self._remember(await response.read_all())
+                finally:
+                    response.close()
+        except TimeoutError:
+            raise upstream_timeout(self.name, "did not list its models in time") from None
+
+    async def check(self) -> str:
+        """Bring `ready` up to date, and describe the upstream in one line."""
+        try:
+            answer = await self.fetch_models({})
+        except GatewayError as error:
+            self.ready = False
+            return f"{error.message} It is at {self.config.url}"
+        if isinstance(answer, Reply):
+            # It may want the client's key, or have no model list, and serve all the same.
+            self.ready = answer.status < 500
+            return f"Upstream {self.name!r} answers {answer.status} at {self.config.url}/models"
+        self.ready = True
+        return f"Upstream {self.name!r} ({self.kind}) is ready at {self.config.url}"
+
+    def _remember(self, body: bytes) -> dict[str, Json]:
+        try:
+            entries = from_json(body)["data"][:_MAX_LISTED_MODELS]
+            self.listed = {str(entry["id"]): entry for entry in entries}
+        except MALFORMED:
+            raise upstream_unavailable(self.name, "sent no model list; check its url") from None
+        return self.listed
