@@ -1,0 +1,93 @@
+"""Turn a SmolLM2 checkpoint into the GGUF file that llama.cpp reads, without PyTorch."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf.utility import LocalTensor, SafetensorsLocal
+from numpy.typing import NDArray
+
+# Part of the cached file's name: raise it whenever this module's output changes.
+FORMAT_VERSION = 1
+CHECKPOINT_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+
+_Q8_0 = gguf.GGMLQuantizationType.Q8_0
+
+
+def convert(checkpoint: Path, target: Path) -> None:
+    """Write the checkpoint to `target` with 8-bit weights. It appears whole or not at all."""
+    config = json.loads((checkpoint / "config.json").read_bytes())
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        partial = Path(scratch, target.name)
+        writer = gguf.GGUFWriter(partial, "llama")
+        _add_shape(writer, config)
+        _add_tokenizer(writer, checkpoint)
+        _add_tensors(writer, checkpoint, config)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        partial.replace(target)
+
+
+def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+
+
+def _add_tokenizer(writer: gguf.GGUFWriter, checkpoint: Path) -> None:
+    tokenizer = json.loads((checkpoint / "tokenizer.json").read_bytes())
+    special = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    ids: dict[str, int] = tokenizer["model"]["vocab"] | special
+    tokens = sorted(ids, key=ids.__getitem__)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]
+    )
+    # The chat template writes the opening token itself.
+    writer.add_add_bos_token(False)
+    gguf.SpecialVocab(checkpoint, load_merges=True).add_to_gguf(writer, quiet=True)
+
+
+def _add_tensors(writer: gguf.GGUFWriter, checkpoint: Path, config: dict[str, Any]) -> None:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for source_name, tensor in SafetensorsLocal(checkpoint / "model.safetensors").tensors.items():
+        name = names[source_name.removesuffix(".weight")] + ".weight"
+        weights = _as_float32(tensor)
+        if name.endswith("attn_q.weight"):
+            weights = _interleave_rotary_rows(weights, config["num_attention_heads"])
+        elif name.endswith("attn_k.weight"):
+            weights = _interleave_rotary_rows(weights, config["num_key_value_heads"])
+
+        if weights.ndim == 1:  # llama.cpp takes norm weights only as float32.
+            writer.add_tensor(name, weights)
+        else:
+            writer.add_tensor(name, gguf.quantize(weights, _Q8_0), raw_dtype=_Q8_0)
+
+
+def _as_float32(tensor: LocalTensor) -> NDArray[np.float32]:
+    if tensor.dtype != "BF16":
+        raise ValueError(f"expected BF16 weights, found {tensor.dtype}")
+    # NumPy has no bfloat16, but one is just the upper half of a float32.
+    halves = np.frombuffer(tensor.mmap_bytes(), dtype="<u2")
+    return (halves.astype(np.uint32) << 16).view(np.float32).reshape(tensor.shape)
+
+
+def _interleave_rotary_rows(weights: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
+    """The checkpoint pairs a row with one in its head's other half; llama.cpp, with the next."""
+    by_half = weights.reshape(heads, 2, -1, weights.shape[1])
+    return by_half.swapaxes(1, 2).reshape(weights.shape)
