@@ -1,0 +1,46 @@
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.backends import UnsupportedProcessor, real_llamacpp, real_vllm
+from tests.support.gateway import running_gateway
+from tokenweir.demo.servers import ALIAS, MODEL
+
+BACKEND_NOTE = pytest.StashKey[str]()
+
+
+@pytest.fixture(scope="session")
+def backend(pytestconfig, tmp_path_factory):
+    environment = os.environ.get("TOKENWEIR_VLLM_ENV")
+    if not environment:
+        pytest.skip("needs real vLLM: run .ci/install-vllm DIR and set TOKENWEIR_VLLM_ENV=DIR")
+    folder = tmp_path_factory.mktemp("backend")
+    with ExitStack() as stack:
+        try:
+            server = stack.enter_context(
+                real_vllm(Path(environment).expanduser().absolute(), folder)
+            )
+            note = "real vLLM on the CPU"
+        except UnsupportedProcessor as reason:
+            server = stack.enter_context(real_llamacpp(folder))
+            note = f"llama.cpp STOOD IN, as vLLM cannot start on this processor: {reason}"
+        pytestconfig.stash[BACKEND_NOTE] = note
+        yield server
+
+
+@pytest.fixture
+def gateway(backend, tmp_path):
+    """A new one for each test, so that its metrics hold that test's requests alone."""
+    config = {
+        "upstreams": [{"name": backend.kind, "url": f"{backend.url}/v1"}],
+        "models": {MODEL: {"aliases": [ALIAS, "claude-*"]}},
+    }
+    with running_gateway(config, tmp_path) as running:
+        yield running
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if BACKEND_NOTE in config.stash:
+        terminalreporter.write_line(f"End-to-end backend: {config.stash[BACKEND_NOTE]}", bold=True)
