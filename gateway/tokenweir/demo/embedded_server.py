@@ -4,7 +4,7 @@ import argparse
 import signal
 import threading
 
-import xllamacpp  # type: ignore[import-untyped]
+import xllamacpp
 
 
 def main() -> None:
