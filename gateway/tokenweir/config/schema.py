@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 from pydantic_core import PydanticCustomError
 
 from tokenweir.config.values import (
@@ -109,7 +109,7 @@ class Config(Section):
     shutdown_seconds: PositiveInt = 600
     cors_origins: list[Origin] = []
     slo: Slo = Slo()
-    models: dict[Name, ModelConfig] = {}
+    models: Annotated[dict[Name, ModelConfig], BeforeValidator(lambda given: given or {})] = {}
     policy: Policy = Policy()
     # An empty `tenants:` is refused: it would switch off authentication unnoticed.
     tenants: dict[Name, TenantConfig] = Field(default={}, min_length=1)

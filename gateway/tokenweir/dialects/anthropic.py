@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import FailFast
 from pydantic_core import from_json, to_json
 
-from tokenweir.dialects.base import Dialect, Kind, Reading, Shape, Usage, count, listed
+from tokenweir.dialects.base import Dialect, Ending, Reading, Shape, Usage, count, listed
 from tokenweir.dialects.content import Json, text_in
 from tokenweir.errors import GatewayError
 
@@ -76,9 +76,9 @@ class Messages(AnthropicDialect):
             case b"message_delta":
                 return Reading(usage=_usage(event))
             case b"message_stop":
-                return Reading(kind=Kind.LAST)
+                return Reading(ending=Ending.WHOLE)
             case b"error":
-                return Reading(kind=Kind.ERROR)
+                return Reading(ending=Ending.ERROR)
             case b"":
                 raise ValueError("the SDK would skip an event without a name")
         return Reading()

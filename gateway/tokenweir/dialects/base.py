@@ -21,10 +21,9 @@ class Usage:
     output: int = 0
 
 
-class Kind(Enum):
-    PART = auto()
-    USAGE_ONLY = auto()
-    LAST = auto()
+class Ending(Enum):
+    WHOLE = auto()
+    NONSENSE = auto()
     ERROR = auto()  # the SDKs raise on it
     QUIET_ERROR = auto()  # the SDKs yield it like any other event
 
@@ -35,7 +34,8 @@ class Reading:
 
     text: str = ""
     usage: Usage | None = None
-    kind: Kind = Kind.PART
+    only_usage: bool = False
+    ending: Ending | None = None
 
 
 class Shape(BaseModel):

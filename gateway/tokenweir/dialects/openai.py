@@ -6,9 +6,13 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, FailFast
 from pydantic_core import from_json, to_json
 
-from tokenweir.dialects.base import Dialect, Kind, Reading, Shape, Usage, count, listed
+from tokenweir.dialects.base import Dialect, Ending, Reading, Shape, Usage, count, listed
 from tokenweir.dialects.content import Json, text_in
 from tokenweir.errors import GatewayError
+
+_OUTPUT_FIELDS = frozenset(
+    {"content", "refusal", "reasoning", "reasoning_content", "tool_calls", "function_call"}
+)
 
 
 class StreamOptions(BaseModel):
@@ -85,17 +89,20 @@ class ChoicesDialect(OpenAIDialect):
         return Reading(" ".join(map(self.choice_text, listed(answer, "choices"))), _usage(answer))
 
     def read_event(self, name: bytes, data: bytes) -> Reading:
-        if data.startswith(b"[DONE]"):
-            return Reading(kind=Kind.LAST)
+        if data[:6] == b"[DONE]":
+            return Reading(ending=Ending.WHOLE)
         chunk = from_json(data)
         if chunk.get("error"):
-            return Reading(kind=Kind.ERROR)
-        usage = _usage(chunk)
+            return Reading(ending=Ending.ERROR)
+        usage = _usage(chunk) if "usage" in chunk else None
         if choices := chunk.get("choices"):
-            return Reading("".join(map(self.choice_text, choices)), usage)
+            text = ""
+            for choice in choices:
+                text += self.choice_text(choice)
+            return Reading(text, usage)
         if name == b"error" or chunk.get("object") == "error":
-            return Reading(kind=Kind.QUIET_ERROR)
-        return Reading(usage=usage, kind=Kind.USAGE_ONLY if usage else Kind.PART)
+            raise ValueError("the SDK would take this error for a chunk")
+        return Reading(usage=usage, only_usage=usage is not None)
 
 
 class Chat(ChoicesDialect):
@@ -106,13 +113,12 @@ class Chat(ChoicesDialect):
 
     def choice_text(self, choice: Json) -> str:
         message = choice.get("delta") or choice.get("message") or {}
-        parts = (
-            message.get("content") or message.get("refusal"),
-            # vLLM's name for it, then llama.cpp's. Some servers fill both.
-            message.get("reasoning") or message.get("reasoning_content"),
-            message.get("tool_calls") or message.get("function_call"),
-        )
-        return "".join(map(text_in, filter(None, parts)))
+        text = ""
+        for field, value in message.items():
+            # Some servers send the reasoning twice, under both of its names.
+            if value and field in _OUTPUT_FIELDS and value != text:
+                text += value if type(value) is str else text_in(value)
+        return text
 
 
 class Completions(ChoicesDialect):

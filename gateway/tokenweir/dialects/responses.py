@@ -4,16 +4,16 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from tokenweir.dialects.base import Kind, Reading, Shape, Usage, count, listed
+from tokenweir.dialects.base import Ending, Reading, Shape, Usage, count, listed
 from tokenweir.dialects.content import Json, text_in
 from tokenweir.dialects.openai import OpenAIDialect
 from tokenweir.errors import GatewayError
 
 _ENDINGS = {
-    "response.completed": Kind.LAST,
-    "response.incomplete": Kind.LAST,
-    "response.failed": Kind.QUIET_ERROR,
-    "error": Kind.QUIET_ERROR,
+    "response.completed": Ending.WHOLE,
+    "response.incomplete": Ending.WHOLE,
+    "response.failed": Ending.QUIET_ERROR,
+    "error": Ending.QUIET_ERROR,
 }
 
 
@@ -35,14 +35,14 @@ class Responses(OpenAIDialect):
     def read_event(self, name: bytes, data: bytes) -> Reading:
         event = from_json(data)
         if event.get("error"):
-            return Reading(kind=Kind.ERROR)
+            return Reading(ending=Ending.ERROR)
         event_type = event.get("type", "")
         if event_type.endswith(".delta"):
             return Reading(text_in(event.get("delta")))
         if event_type == "response.output_item.added":  # a tool call's name comes only here
             return Reading(text_in(event["item"].get("name")))
-        if kind := _ENDINGS.get(event_type):
-            return Reading(usage=_usage(event.get("response") or {}), kind=kind)
+        if ending := _ENDINGS.get(event_type):
+            return Reading(usage=_usage(event.get("response") or {}), ending=ending)
         return Reading()
 
     def error_frame(self, error: GatewayError) -> bytes:

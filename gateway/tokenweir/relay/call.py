@@ -2,15 +2,16 @@
 
 import asyncio
 import math
+from collections.abc import Awaitable
 from time import perf_counter
 from typing import Protocol
 
 from pydantic_core import from_json
 
-from tokenweir.dialects.base import MALFORMED
+from tokenweir.dialects.base import MALFORMED, Ending
 from tokenweir.errors import GatewayError, upstream_timeout, upstream_unavailable
 from tokenweir.relay.deadline import Deadline
-from tokenweir.relay.stream import AnswerStream, Ending
+from tokenweir.relay.stream import AnswerStream
 from tokenweir.reply import Reply
 from tokenweir.request import Outgoing, Request
 from tokenweir.telemetry.record import Record
@@ -32,7 +33,7 @@ class Subscriber(Protocol):
 
     async def begin_stream(self) -> None: ...
 
-    async def write(self, frames: bytes) -> None: ...
+    def write(self, frames: bytes) -> Awaitable[None]: ...
 
 
 class Call:

@@ -1,7 +1,7 @@
 """The connection to one client, over plain ASGI."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager
 from time import perf_counter
 
@@ -69,10 +69,10 @@ class Client:
             self.streaming = True
             await self._start(200, _STREAM_HEADERS)
 
-    async def write(self, frames: bytes) -> None:
+    def write(self, frames: bytes) -> Awaitable[None]:
         """Waits while the client's buffers are full."""
         self._last_write_at = perf_counter()
-        await self._send({"type": "http.response.body", "body": frames, "more_body": True})
+        return self._send({"type": "http.response.body", "body": frames, "more_body": True})
 
     async def end(self, reply: Reply) -> None:
         if not self.streaming:

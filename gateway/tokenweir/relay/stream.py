@@ -1,20 +1,8 @@
 """Follows one streamed answer: meters it, and knows whether it ended whole. No I/O."""
 
-from enum import Enum, auto
-
-from tokenweir.dialects.base import MALFORMED, Dialect, Kind
-from tokenweir.relay.sse import EventParser
+from tokenweir.dialects.base import MALFORMED, Dialect, Ending
+from tokenweir.relay.sse import EVENT_END, EventSplitter, as_comment, parse_event
 from tokenweir.telemetry.meter import Meter
-
-
-class Ending(Enum):
-    WHOLE = auto()
-    ERROR = auto()
-    QUIET_ERROR = auto()
-    NONSENSE = auto()
-
-
-_ENDINGS = {Kind.LAST: Ending.WHOLE, Kind.ERROR: Ending.ERROR, Kind.QUIET_ERROR: Ending.QUIET_ERROR}
 
 
 class AnswerStream:
@@ -22,7 +10,7 @@ class AnswerStream:
         self._dialect = dialect
         self._meter = meter
         self._hide_usage = hide_usage
-        self._parser = EventParser()
+        self._splitter = EventSplitter()
         self.last_event_at = 0.0
         self.ending: Ending | None = None
 
@@ -30,18 +18,18 @@ class AnswerStream:
         """Return the whole events to pass on, so that a frame of our own can follow at any time."""
         frames = []
         try:
-            for name, data, frame in self._parser.feed(received):
+            for event in self._splitter.feed(received):
+                name, data = parse_event(event)
                 if not data:
-                    frames.append(frame)
+                    frames.append(as_comment(event))
                     continue
                 reading = self._dialect.read_event(name, data)
-                self._meter.add_chunk(reading, now)
+                self._meter.add(reading, now)
                 self.last_event_at = now
-                if reading.kind is Kind.USAGE_ONLY and self._hide_usage:
-                    continue
-                frames.append(frame)
-                if reading.kind is not Kind.PART and (ending := _ENDINGS.get(reading.kind)):
-                    self.ending = ending
+                if not (reading.only_usage and self._hide_usage):
+                    frames.append(event + EVENT_END)
+                if reading.ending:
+                    self.ending = reading.ending
                     break
         except MALFORMED:
             self.ending = Ending.NONSENSE

@@ -9,7 +9,7 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenweir.config.schema import Config
 from tokenweir.dialects import DIALECTS, dialect_of_caller
@@ -60,9 +60,9 @@ async def _no_route(pipeline: Pipeline, client: Client, dialect: Dialect, record
     raise GatewayError(404, "not_found", message)
 
 
-def create_app(config: Config) -> FastAPI:
+def create_app(config: Config) -> ASGIApp:
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         metrics = Metrics(config.slo)
         on_drop = metrics.dropped_log_lines.inc
         with notices_on_stderr(on_drop), closing(LineWriter(_STDOUT, on_drop)) as log:
@@ -74,25 +74,26 @@ def create_app(config: Config) -> FastAPI:
                 yield {"pipeline": pipeline, "metrics": metrics, "health": health}
                 watching.cancel()
 
-    app = FastAPI(
-        lifespan=lifespan,
-        openapi_url=None,
-        redirect_slashes=False,
-        telemetry={"tracing": False, "metrics": False, "logs": False},
-    )
-    for dialect in DIALECTS:
-        relay = _Endpoint(Pipeline.relay, dialect.path, dialect)
-        app.routes.append(Route(dialect.path, relay, methods=["POST"]))
+    service = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
+    service.include_router(operations.router)
     for path in ("/v1/models", "/v1/models/{name:path}"):
-        app.routes.append(Route(path, _Endpoint(Pipeline.models, "/v1/models"), methods=["GET"]))
-    app.include_router(operations.router)
-    app.routes.append(Route("/{anything:path}", _Endpoint(_no_route, OTHER)))
-    if config.cors_origins:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=config.cors_origins,
-            allow_methods=["GET", "POST"],
-            allow_headers=["*"],
-            expose_headers=_HEADERS_FOR_SCRIPTS,
+        service.routes.append(
+            Route(path, _Endpoint(Pipeline.models, "/v1/models"), methods=["GET"])
         )
-    return app
+    service.routes.append(Route("/{anything:path}", _Endpoint(_no_route, OTHER)))
+    relays = {("POST", each.path): _Endpoint(Pipeline.relay, each.path, each) for each in DIALECTS}
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        # FastAPI's middleware would handle every chunk again, so the relay sits in front of it.
+        endpoint = relays.get((scope.get("method", ""), scope.get("path", "")), service)
+        await endpoint(scope, receive, send)
+
+    if not config.cors_origins:
+        return app
+    return CORSMiddleware(
+        app,
+        allow_origins=config.cors_origins,
+        allow_methods=["GET", "POST"],
+        allow_headers=["*"],
+        expose_headers=_HEADERS_FOR_SCRIPTS,
+    )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 _MAX_WAITING_LINES = 20_000
-_FLUSH_EVERY_SECONDS = 0.05
+_FLUSH_EVERY_SECONDS = 0.1
 _STDERR = 2
 
 

@@ -6,6 +6,11 @@ from dataclasses import dataclass, field
 from tokenweir.dialects.base import Reading, Usage
 from tokenweir_budget import estimate_tokens
 
+# A process that wakes for every chunk has cold caches, so work done in batches costs far less.
+_GAPS_A_BATCH = 32
+# Most answers report their usage before this, and their text then needs no counting.
+_TEXTS_A_BATCH = 1024
+
 
 def _ignore(seconds: float) -> None:
     pass
@@ -21,32 +26,36 @@ class Meter:
     # Once a slow reader has held the stream up, its gaps no longer describe the upstream.
     paced_by_client: bool = False
     reported: Usage = field(default_factory=Usage)
-    # The text that came after the upstream's last count.
+    # For the text that came after the upstream's last count. Current after `flush`.
     estimated_output: int = 0
     first_token_at: float = 0
-    last_token_at: float = 0
+    _last_token_at: float | None = None
+    _texts: list[str] = field(default_factory=list)
+    _gaps: list[float] = field(default_factory=list)
 
-    def add(self, reading: Reading) -> None:
-        usage = reading.usage
-        if usage and usage.input:
-            self.reported.input = usage.input
-            self.reported.cached_input = min(usage.cached_input, usage.input)
-        if usage and usage.output:
-            self.reported.output = usage.output  # cumulative in every dialect
-            self.estimated_output = 0
-        elif reading.text:
-            self.estimated_output += estimate_tokens(reading.text)
-
-    def add_chunk(self, reading: Reading, now: float) -> None:
-        self.add(reading)
-        if not reading.text:
+    def add(self, reading: Reading, streamed_at: float | None = None) -> None:
+        if reading.text:
+            self._texts.append(reading.text)
+        if reading.usage:
+            self._report(reading.usage)
+        if not reading.text or streamed_at is None:
             return
         if not self.first_token_at:
-            self.first_token_at = now
-            self.observe_ttft(now - self.arrived_at)
-        elif not self.paced_by_client:
-            self.observe_gap(now - self.last_token_at)
-        self.last_token_at = now
+            self.first_token_at = streamed_at
+            self.observe_ttft(streamed_at - self.arrived_at)
+            return
+        if not self.paced_by_client:
+            self._gaps.append(streamed_at - (self._last_token_at or self.first_token_at))
+        self._last_token_at = streamed_at
+        if len(self._gaps) >= _GAPS_A_BATCH:
+            self._observe_gaps()
+        if len(self._texts) >= _TEXTS_A_BATCH:
+            self.flush()
+
+    def flush(self) -> None:
+        self._observe_gaps()
+        self.estimated_output += sum(map(estimate_tokens, self._texts))
+        self._texts.clear()
 
     @property
     def output(self) -> int:
@@ -58,7 +67,20 @@ class Meter:
 
     @property
     def time_per_output_token(self) -> float | None:
-        span = self.last_token_at - self.first_token_at
-        if span and self.output > 1 and not self.paced_by_client:
-            return span / (self.output - 1)
-        return None
+        if self._last_token_at is None or self.output < 2 or self.paced_by_client:
+            return None
+        return (self._last_token_at - self.first_token_at) / (self.output - 1)
+
+    def _observe_gaps(self) -> None:
+        for gap in self._gaps:
+            self.observe_gap(gap)
+        self._gaps.clear()
+
+    def _report(self, usage: Usage) -> None:
+        if usage.input:
+            self.reported.input = usage.input
+            self.reported.cached_input = min(usage.cached_input, usage.input)
+        if usage.output:
+            self.reported.output = usage.output  # cumulative in every dialect
+            self.estimated_output = 0
+            self._texts.clear()

@@ -35,6 +35,7 @@ class Recorder:
     async def finish(self, record: Record, reply: Reply) -> None:
         seconds = perf_counter() - record.meter.arrived_at
         with record.stage("settle"):
+            record.meter.flush()
             spend = await spend_of(record.request, record.meter)
             self._count(record, reply, spend)
             self._log.write(_log_line(record, reply, spend, seconds))
@@ -60,7 +61,8 @@ class Recorder:
         if record.upstream:
             labels = (record.model, record.upstream)
             self._metrics.request[labels].observe(seconds)
-            if not reply.error and (per_token := record.meter.time_per_output_token):
+            per_token = record.meter.time_per_output_token
+            if per_token is not None and not reply.error:
                 self._metrics.time_per_output_token[labels].observe(per_token)
 
 

@@ -23,8 +23,8 @@ _SEND_IN_PIECES_OVER_BYTES = 512 * 1024
 _connection_was_reused: ContextVar[bool] = ContextVar("connection_was_reused")
 
 
-class _ReuseNotingConnector(aiohttp.TCPConnector):
-    """aiohttp's tracing hooks tell the same, at several times the cost."""
+class _Connector(aiohttp.TCPConnector):
+    """Notes whether a connection is reused; aiohttp's tracing hooks cost several times as much."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -33,8 +33,14 @@ class _ReuseNotingConnector(aiohttp.TCPConnector):
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         _connection_was_reused.set(False)
         connection = await super().connect(*args, **kwargs)
-        _connection_was_reused.set(connection.protocol in self._used)
-        self._used.add(connection.protocol)
+        protocol = connection.protocol
+        _connection_was_reused.set(protocol in self._used)
+        if protocol and protocol not in self._used:
+            self._used.add(protocol)
+            if protocol.closed:  # asyncio complains of an exception that nobody looked at
+                protocol.closed.add_done_callback(
+                    lambda ended: ended.cancelled() or ended.exception()
+                )
         return connection
 
 
@@ -44,6 +50,11 @@ class UpstreamResponse:
         self._response = response
         self.status = response.status
         self.headers = response.headers
+        # On broken chunked framing aiohttp closes the connection, but leaves the reader waiting.
+        protocol = response.connection and response.connection.protocol
+        self._connection_closed = protocol.closed if protocol else None
+        if self._connection_closed:
+            self._connection_closed.add_done_callback(self._wake_reader)
 
     async def read_some(self) -> bytes:
         """Whatever has arrived; empty at the end. While nobody reads, the upstream has to wait."""
@@ -62,7 +73,13 @@ class UpstreamResponse:
 
     def close(self) -> None:
         """Stop the upstream's work. A response that has ended has gone back to the pool."""
+        if self._connection_closed:
+            self._connection_closed.remove_done_callback(self._wake_reader)
         self._response.close()
+
+    def _wake_reader(self, closed: object) -> None:
+        if not self._response.content.is_eof():
+            self._response.content.set_exception(aiohttp.ClientPayloadError())
 
 
 class Transport:
@@ -81,9 +98,9 @@ class Transport:
             )
 
         self._pooled = session(
-            _ReuseNotingConnector(limit=0, ssl=tls, keepalive_timeout=_IDLE_CONNECTION_SECONDS)
+            _Connector(limit=0, ssl=tls, keepalive_timeout=_IDLE_CONNECTION_SECONDS)
         )
-        self._fresh = session(aiohttp.TCPConnector(limit=0, ssl=tls, force_close=True))
+        self._fresh = session(_Connector(limit=0, ssl=tls, force_close=True))
 
     async def post(self, target: str, headers: dict[str, str], body: bytes) -> UpstreamResponse:
         try:
