@@ -85,7 +85,7 @@ def running_gateway(config, tmp_path, *cli_args, command=TOKENWEIR, env=None, st
     try:
         url = f"http://127.0.0.1:{eventually(announced_port, 60)[1]}"
         with httpx.Client(base_url=url, timeout=60, trust_env=False) as http:
-            http.get("/healthz").raise_for_status()
+            http.get("/healthz", headers={"connection": "close"}).raise_for_status()
             key = (config or {}).get("metrics_key") or (config or {}).get("admin_key")
             yield Gateway(url, process, folder, http, key)
     finally:

@@ -35,7 +35,7 @@ class _Connector(aiohttp.TCPConnector):
         connection = await super().connect(*args, **kwargs)
         protocol = connection.protocol
         _connection_was_reused.set(protocol in self._used)
-        if protocol and protocol not in self._used:
+        if protocol is not None and protocol not in self._used:
             self._used.add(protocol)
             if protocol.closed:  # asyncio complains of an exception that nobody looked at
                 protocol.closed.add_done_callback(
@@ -52,7 +52,7 @@ class UpstreamResponse:
         self.headers = response.headers
         # On broken chunked framing aiohttp closes the connection, but leaves the reader waiting.
         protocol = response.connection and response.connection.protocol
-        self._connection_closed = protocol.closed if protocol else None
+        self._connection_closed = None if protocol is None else protocol.closed
         if self._connection_closed:
             self._connection_closed.add_done_callback(self._wake_reader)
 

@@ -1,0 +1,59 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+from tests.support.gateway import running_gateway
+from tests.support.upstream import FakeUpstream
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter.stats.get("skipped"):
+        reporter.write_line("\nIn CI a skipped test is a failure.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="module")
+def module_upstream():
+    with FakeUpstream() as fake:
+        yield fake
+
+
+@pytest.fixture
+def upstream(module_upstream):
+    module_upstream.scripts.clear()
+    module_upstream.requests.clear()
+    module_upstream.models_script = None
+    return module_upstream
+
+
+@pytest.fixture(scope="module")
+def shared_config(module_upstream):
+    """A module overrides this to configure its shared `gateway`."""
+    return {"upstreams": [{"name": "gpu", "url": module_upstream.url}]}
+
+
+@pytest.fixture(scope="module")
+def gateway(shared_config, tmp_path_factory):
+    with running_gateway(shared_config, tmp_path_factory.mktemp("gateway")) as running:
+        yield running
+        assert "Traceback" not in running.notices()
+        assert "failed with" not in running.notices()
+
+
+@pytest.fixture
+def start_gateway(upstream, tmp_path):
+    """Starts a gateway of the test's own, by default in front of `upstream`."""
+    with ExitStack() as stack:
+
+        def start(*cli_args, env=None, stdout=None, **config):
+            config = {"upstreams": [{"name": "gpu", "url": upstream.url}]} | config
+            running = running_gateway(config, tmp_path, *cli_args, env=env, stdout=stdout)
+            return stack.enter_context(running)
+
+        yield start

@@ -1,0 +1,77 @@
+"""Aliases, the model list, and the choice among upstreams."""
+
+import threading
+
+import pytest
+
+from tests.support import wire
+from tests.support.clients import anthropic_client, openai_client, post, start_request
+from tests.support.gateway import eventually
+from tests.support.upstream import FakeUpstream
+
+FULL_NAME = "meta-llama/Llama-3.3-70B-Instruct"
+
+
+@pytest.fixture(scope="module")
+def shared_config(module_upstream):
+    module_upstream.models = [FULL_NAME, "org/other"]
+    llama = {"upstream_model": FULL_NAME, "aliases": ["gpt-4o", "claude-*"]}
+    return {"upstreams": [{"url": module_upstream.url}], "models": {"llama": llama}}
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt-4o", "claude-sonnet-4-5", FULL_NAME])
+@pytest.mark.parametrize("path", wire.REQUESTS)
+def test_every_name_of_a_model_means_that_model(gateway, upstream, path, name):
+    reply = post(gateway, path, model=name)
+    assert upstream.requests[0].body == wire.REQUESTS[path] | {"model": FULL_NAME}
+    assert gateway.log_line(reply.headers["x-request-id"])["model"] == "llama"
+
+
+def test_the_list_has_the_upstreams_models_and_the_aliases(gateway):
+    listed = {model.id: model for model in openai_client(gateway).models.list()}
+    assert list(listed) == ["llama", "gpt-4o", FULL_NAME, "org/other"]
+    assert listed["gpt-4o"].max_model_len == 2048
+
+
+@pytest.mark.parametrize("name", ["llama", "claude-opus", "org/other"])
+def test_one_model_can_be_retrieved(gateway, name):
+    assert openai_client(gateway).models.retrieve(name).id == name
+    assert gateway.http.get(f"/v1/models/{name}").json()["id"] == name
+
+
+def test_anthropics_sdk_gets_the_list_in_its_own_form(gateway):
+    page = anthropic_client(gateway).models.list()
+    assert (page.has_more, page.first_id) == (False, "llama")
+    assert (page.data[0].display_name, page.data[0].created_at.year) == ("llama", 1970)
+
+
+def test_a_model_goes_to_the_upstream_that_has_it(start_gateway):
+    with FakeUpstream(models=["a"]) as first, FakeUpstream(models=["b"]) as second:
+        gateway = start_gateway(
+            upstreams=[{"name": "one", "url": first.url}, {"name": "two", "url": second.url}]
+        )
+        answered = [post(gateway, model=name).headers["x-tokenweir-upstream"] for name in "ba"]
+        assert answered == ["two", "one"]
+        assert [model.id for model in openai_client(gateway).models.list()] == ["a", "b"]
+
+
+def test_a_model_that_nobody_serves_is_a_404(start_gateway, upstream):
+    gateway = start_gateway(upstreams=[{"url": upstream.url, "models": ["org/other"]}])
+    reply = post(gateway, model=FULL_NAME)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (404, "model_not_found")
+    assert [model.id for model in openai_client(gateway).models.list()] == ["org/other"]
+
+
+def test_a_pool_prefers_the_idle_and_the_ready(start_gateway):
+    with FakeUpstream() as second:
+        with FakeUpstream() as first:
+            gateway = start_gateway(
+                upstreams=[{"name": "one", "url": first.url}, {"name": "two", "url": second.url}]
+            )
+            first.next_answer(threading.Event())
+            with start_request(gateway):
+                eventually(lambda: first.requests)
+                assert post(gateway).headers["x-tokenweir-upstream"] == "two"
+        eventually(lambda: gateway.http.get("/readyz").json()["upstreams"]["one"] is False)
+        assert post(gateway).headers["x-tokenweir-upstream"] == "two"
+        assert [model.id for model in openai_client(gateway).models.list()] == [wire.MODEL]
