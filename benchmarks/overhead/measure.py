@@ -1,6 +1,7 @@
 """Runs the contenders through the scenarios and takes the readings."""
 
 import asyncio
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -58,6 +59,7 @@ def measure(
     readings = Readings({}, {})
     with ExitStack() as stack:
         root = Path(stack.enter_context(TemporaryDirectory(prefix="tokenweir-overhead-")))
+        own_core = _set_a_core_aside()
         # It keeps idle connections, so that no contender fails on a race with their closing.
         command = uvicorn_command("upstream", "--timeout-keep-alive", "600")
         upstream = stack.enter_context(running("upstream", command, root))
@@ -70,6 +72,7 @@ def measure(
             server = stack.enter_context(running(contender.name, command, folder))
             servers[contender] = server
             readings.starts[contender] = _first_answer(server)
+            server.pin(own_core)
             _progress(f"{server.name} is up, as process {server.process.pid}")
 
         for scenario in scenarios:
@@ -86,6 +89,15 @@ def measure(
                     f" {sample.cpu_ms:.2f} ms each, {sample.peak_memory_mb:.0f} MB"
                 )
     return readings
+
+
+def _set_a_core_aside() -> set[int]:
+    """Keeps the load and the upstream off one core: sharing it or not changes the cost twofold."""
+    cores = os.sched_getaffinity(0) if sys.platform == "linux" else set()
+    if len(cores) < 2:
+        return set()
+    os.sched_setaffinity(0, cores - {max(cores)})
+    return {max(cores)}
 
 
 def _turns(contenders: list[Contender], rounds: int) -> Iterator[Contender]:

@@ -58,6 +58,12 @@ class Server:
         except psutil.NoSuchProcess:
             return []
 
+    def pin(self, cores: set[int]) -> None:
+        for process in self.tree() if cores else ():
+            for thread in process.threads():
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(thread.id, cores)
+
     def failure(self, what: str) -> BenchmarkError:
         tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
         return BenchmarkError(f"{self.name}: {what}" + (f"\nIts log ends:\n{tail}" if tail else ""))
