@@ -1,0 +1,79 @@
+"""One thread that owns an SQLite connection, and commits whatever has queued up as one group."""
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, Generic, Protocol, TypeVar
+
+from tokenweir_budget.stores.base import StoreUnavailable
+
+_MAX_WAITING = 50_000
+
+Result = TypeVar("Result")
+
+
+class Transaction(Protocol):
+    def commit(self) -> None: ...
+
+
+Session = TypeVar("Session", bound=Transaction)
+Job = tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]
+
+
+class SqliteWorker(Generic[Session]):
+    def __init__(
+        self,
+        connect: Callable[[], sqlite3.Connection],
+        begin: Callable[[sqlite3.Connection], Session],
+    ) -> None:
+        self._connect, self._begin = connect, begin
+        self._connection: sqlite3.Connection | None = None
+        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="sqlite", daemon=True)
+        self._thread.start()
+
+    def submit(self, operation: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
+        """Jobs run in order, even those whose callers have stopped waiting."""
+        if self._jobs.qsize() >= _MAX_WAITING:
+            raise StoreUnavailable("the disk is not keeping up")
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._jobs.put((future, operation, arguments))
+        return future
+
+    async def aclose(self) -> None:
+        self._jobs.put(None)
+        await asyncio.to_thread(self._thread.join)
+
+    def _run(self) -> None:
+        while True:
+            waiting = [self._jobs.get()]
+            waiting += (self._jobs.get() for _ in range(self._jobs.qsize()))
+            if group := [job for job in waiting if job]:
+                group[0][0].get_loop().call_soon_threadsafe(_answer, group, self._transact(group))
+            if None in waiting:
+                break
+        if self._connection:
+            self._connection.close()
+
+    def _transact(self, group: list[Job]) -> list[Any] | Exception:
+        try:
+            self._connection = self._connection or self._connect()
+            with self._connection:  # rolls back on an error
+                session = self._begin(self._connection)
+                results = [operation(session, *arguments) for _, operation, arguments in group]
+                session.commit()
+        except Exception as error:  # whatever it is, the thread has to live and callers to hear
+            return error
+        return results
+
+
+def _answer(group: list[Job], results: list[Any] | Exception) -> None:
+    for index, (future, _, _) in enumerate(group):
+        if future.cancelled():
+            continue
+        if isinstance(results, Exception):
+            future.set_exception(StoreUnavailable(getattr(results, "strerror", None) or results))
+        else:
+            future.set_result(results[index])
