@@ -1,10 +1,12 @@
 import os
+import subprocess
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
-from tests.support.gateway import running_gateway
+from tests.support.gateway import TOKENWEIR, running_gateway
+from tests.support.redis_server import running_redis
 from tests.support.upstream import FakeUpstream
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -57,3 +59,29 @@ def start_gateway(upstream, tmp_path):
             return stack.enter_context(running)
 
         yield start
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a command of the CLI in the test's folder."""
+
+    def command(*arguments):
+        environment = os.environ | {"XDG_DATA_HOME": str(tmp_path)}
+        options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
+        return subprocess.run([*TOKENWEIR, *arguments], timeout=60, **options)
+
+    return command
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with running_redis(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_config(request, tmp_path):
+    """The config of a store that several gateways can share."""
+    if request.param == "redis":
+        return {"redis_url": request.getfixturevalue("redis").url}
+    return {"state_dir": str(tmp_path / "state")}

@@ -4,16 +4,11 @@ import openai
 import pytest
 
 from tests.support import wire
-from tests.support.clients import anthropic_client, openai_client, post
+from tests.support.clients import anthropic_client, bearer, openai_client, post
 from tests.support.upstream import json_reply
-from tokenweir.auth import Keys
+from tokenweir.auth import OperatorKeys
 from tokenweir.config.load import load_config
 from tokenweir.errors import GatewayError
-from tokenweir.models import ModelNames
-
-
-def bearer(key):
-    return {"authorization": f"Bearer {key}"}
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +106,7 @@ def test_metrics_take_the_metrics_or_admin_key(gateway, headers, status):
     ("peer", "headers"), [("192.0.2.1", {}), ("127.0.0.1", {"x-forwarded-for": "192.0.2.1"})]
 )
 def test_without_keys_metrics_are_for_loopback_only(peer, headers):
-    keys = Keys(load_config(None, "http://127.0.0.1:1"), ModelNames({}))
+    keys = OperatorKeys(load_config(None, "http://127.0.0.1:1"))
     keys.admit_scraper({}, "::1")
     with pytest.raises(GatewayError, match="loopback only"):
         keys.admit_scraper(headers, peer)

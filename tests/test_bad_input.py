@@ -34,7 +34,7 @@ def error_of(reply, path):
         (b'{"model": "\xff"}', "not valid JSON"),
         (b'{"model": "llama", "temperature": NaN}', "not valid JSON"),
         (b'{"model": "llama", "n": ' + b"9" * 5000 + b"}", "not valid JSON"),
-        (b'{"model": "\\ud83d"}', "not valid JSON"),
+        (b'{"model": "\\ud83d"}', "surrogate"),
         (b"[" * 500_000, "nested"),
         (b'{"model": "llama", "x": ' + b"[" * 300 + b"]" * 300 + b"}", "nested"),
         (b"[]", "JSON object"),
@@ -115,3 +115,15 @@ def test_a_wrong_method_or_path_says_what_would_work(gateway):
     reply = gateway.http.post("/chat/completions", json=wire.REQUESTS[wire.CHAT])
     assert reply.status_code == 404
     assert wire.CHAT in error_of(reply, wire.CHAT)["message"]
+
+
+def test_a_body_of_countless_values_is_refused_unparsed(start_gateway):
+    body = b'{"model": "llama", "messages": [' + b"{}," * 600_000 + b"{}]}"
+    reply = start_gateway().http.post(wire.CHAT, content=body)
+    assert (reply.status_code, "commas" in reply.text) == (413, True)
+
+
+def test_a_form_posted_by_another_site_is_refused(gateway, upstream):
+    origin = {"origin": "https://other.example.com"}
+    assert post(gateway, headers=origin | {"content-type": "text/plain"}).status_code == 400
+    assert upstream.requests == []

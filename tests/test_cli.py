@@ -2,23 +2,12 @@
 
 import json
 import socket
-import subprocess
 
 import pytest
 import yaml
 
 from tests.support.clients import post
-from tests.support.gateway import TOKENWEIR, running_gateway
-
-
-@pytest.fixture
-def run(tmp_path):
-    def command(*arguments):
-        return subprocess.run(
-            [*TOKENWEIR, *arguments], cwd=tmp_path, capture_output=True, text=True, timeout=60
-        )
-
-    return command
+from tests.support.gateway import running_gateway
 
 
 def test_init_writes_a_private_config_that_serves(run, tmp_path, upstream):

@@ -46,6 +46,18 @@ def load(tmp_path):
         (UPSTREAM + "tenants:\n  a: {keys: SECRET}\n", ":4: tenants.a.keys", "must be a list"),
         (UPSTREAM + "tenants:\n  a: {keys: [k]}\n  b: {keys: [k]}\n", ":5: tenants.b.keys", "own"),
         (UPSTREAM + "models:\n  a: {aliases: [b]}\n  b:\n", ":4: models.a.aliases", "remove"),
+        (UPSTREAM + "    api_key: $VLLM_KEY\n", ":3: upstreams[0].api_key", "${NAME}"),
+        (UPSTREAM + "    models: ['meta/*']\n", ":3: upstreams[0].models[0]", "whole name"),
+        (UPSTREAM + "tenants:\n  a: {keys:SECRET}\n", ":4: tenants.a.keys", "space after"),
+        (UPSTREAM + "tenants:\n  a:\n    models:\n", ":5: tenants.a.models", "list the models"),
+        (UPSTREAM + "admin_key: k\ntenants: {a: {keys: [k]}}\n", ":4: tenants.a.keys", "admin"),
+        (UPSTREAM + "redis_url: SECRET@host\n", ":3: redis_url", "redis://"),
+        (UPSTREAM + "policy: {budget: []}\n", ":3: policy.budget", "did you mean 'budgets'"),
+        (UPSTREAM + "policy: {budgets: [{per: day}]}\n", ":3: policy.budgets[0]", "`usd`"),
+        (UPSTREAM + "policy: {budgets: [{tokens: 5}]}\n", ":3: policy.budgets[0].per", "required"),
+        (UPSTREAM + "policy: {budgets: [{usd: 5, per: day}]}\n", ": models", "`price`"),
+        (UPSTREAM + "policy: {limits: {oversize_status: 413}}\n", ":3: policy.limits", "429"),
+        (UPSTREAM + "models: {a: {tokenizer: ./none}}\n", ":3: models.a.tokenizer", "folder"),
         (UPSTREAM + "slo:\n\titl_ms: 5\n", ":4:", "spaces, not tabs"),
         (UPSTREAM + 'state_dir: "C:\\Users\\me"\n', ":3:", "single quotes"),
         (UPSTREAM + "tenants:\n  a: {keys: [${KEY}]}\n", ":4:", "in quotes"),
@@ -105,3 +117,14 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
 def test_the_upstream_flag_replaces_the_files_upstreams(load):
     (upstream,) = load(UPSTREAM + "    api_key: k\n", "http://b").upstreams
     assert (upstream.url, upstream.api_key) == ("http://b/v1", None)
+
+
+def test_a_tenants_maps_merge_and_its_lists_replace(load):
+    config = load(
+        UPSTREAM + "policy:\n  limits: {max_input_tokens: 1, stop: [a]}\n"
+        "  budgets: [{tokens: 1_000, per: day}]\n"
+        'tenants:\n  own: {limits: {stop: ["\\n\\n"]}, budgets: []}\n  plain:\n'
+    )
+    own, plain = config.policies["own"], config.policies["plain"]
+    assert (own.limits.max_input_tokens, own.limits.stop, own.budgets) == (1, ["\n\n"], [])
+    assert (plain.limits.stop, plain.budgets[0].tokens) == (["a"], 1000)

@@ -1,7 +1,6 @@
 """Reaching an upstream: its URL, its certificate, a proxy, and its absence."""
 
 import base64
-import socket
 import ssl
 
 import pytest
@@ -9,13 +8,8 @@ import trustme
 
 from tests.support import wire
 from tests.support.clients import post
-from tests.support.gateway import eventually, running_gateway
+from tests.support.gateway import eventually, running_gateway, unused_port
 from tests.support.upstream import FakeUpstream, head, json_reply
-
-
-def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from tests.support import wire
 from tests.support.clients import post
-from tokenweir.config import schema
+from tokenweir.config import policy, schema
 from tokenweir.config.load import load_config
 
 ROOT = Path(__file__).parent.parent
@@ -39,9 +39,8 @@ def test_the_example_config_loads(tmp_path, monkeypatch):
 
 
 def test_every_config_key_is_documented():
-    sections = [
-        s for s in vars(schema).values() if isinstance(s, type) and issubclass(s, BaseModel)
-    ]
+    defined = [*vars(schema).values(), *vars(policy).values()]
+    sections = [each for each in defined if isinstance(each, type) and issubclass(each, BaseModel)]
     keys = {key for section in sections for key in section.model_fields}
     assert {key for key in keys if not re.search(rf"[`.{{ ]{key}[`:]", MANUAL)} == set()
 

@@ -11,7 +11,7 @@ from tests.support.upstream import DROP, HANG, head, json_reply
 from tokenweir.dialects import CHAT, MESSAGES
 from tokenweir.relay.stream import AnswerStream
 from tokenweir.telemetry.meter import Meter
-from tokenweir_budget import estimate_tokens
+from tokenweir_budget.counting.estimate import estimate_tokens
 
 TIMINGS = ("ttft", "itl", "time_per_output_token")
 
@@ -205,3 +205,11 @@ def test_a_log_that_nobody_reads_stops_nothing(start_gateway):
     gateway = start_gateway(stdout=subprocess.PIPE)
     # Several times what a pipe holds.
     assert all(post(gateway).status_code == 200 for _ in range(600))
+
+
+def test_several_choices_on_llamacpp_are_estimated(start_gateway, upstream):
+    gateway = start_gateway(upstreams=[{"url": upstream.url, "kind": "llamacpp"}])
+    answer = wire.billed(10, len(wire.WORDS))
+    upstream.next_answer(*json_reply(answer | {"choices": answer["choices"] * 2}))
+    line = gateway.log_line(post(gateway, n=2).headers["x-request-id"])
+    assert (line["output_tokens"], line["estimated"]) == (2 * len(wire.WORDS), True)

@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from tests.support import wire
-from tests.support.clients import anthropic_client, openai_client, post, start_request
+from tests.support.clients import anthropic_client, bearer, openai_client, post, start_request
 from tests.support.gateway import eventually
-from tests.support.upstream import FakeUpstream
+from tests.support.upstream import FakeUpstream, json_reply
 
 FULL_NAME = "meta-llama/Llama-3.3-70B-Instruct"
 
@@ -75,3 +75,19 @@ def test_a_pool_prefers_the_idle_and_the_ready(start_gateway):
         eventually(lambda: gateway.http.get("/readyz").json()["upstreams"]["one"] is False)
         assert post(gateway).headers["x-tokenweir-upstream"] == "two"
         assert [model.id for model in openai_client(gateway).models.list()] == [wire.MODEL]
+
+
+def test_an_upstream_without_a_list_still_shows_the_configured_names(gateway, upstream):
+    upstream.models_script = json_reply({}, 404)
+    assert [model.id for model in openai_client(gateway).models.list()] == ["llama", "gpt-4o"]
+
+
+def test_an_upstream_that_wants_a_key_lists_its_models_once_a_client_brings_one(start_gateway):
+    with FakeUpstream(models_script=json_reply({}, 401)) as guarded:
+        gateway = start_gateway(upstreams=[{"url": guarded.url}])
+        guarded.models_script = None
+        post(gateway, headers=bearer("own"))
+        eventually(lambda: guarded.listings[-1].headers.get("authorization") == "Bearer own")
+        eventually(
+            lambda: post(gateway) and gateway.metric("tokenweir_tokens_total", model="llama")
+        )

@@ -45,7 +45,7 @@ def test_sigterm_lets_a_running_stream_finish(start_gateway, upstream, workers):
 def test_a_stream_that_outlasts_the_shutdown_gets_an_error(start_gateway, upstream):
     gateway = start_gateway(shutdown_seconds=1)
     upstream.next_answer(head(), wire.chunk(content="word"), HANG)
-    with start_request(gateway, stream=True) as connection:
+    with start_request(gateway, stream=True, messages=wire.asking("word " * 10**5)) as connection:
         read_until(connection, b"word")
         gateway.process.send_signal(signal.SIGTERM)
         assert b'data: {"error":' in read_until(connection, b"shutting down")

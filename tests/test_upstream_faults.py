@@ -168,3 +168,19 @@ def test_nothing_else_is_retried(start_gateway, upstream, reused, steps, attempt
         upstream.next_answer(*steps)
     assert post(gateway).status_code == 502
     assert len(upstream.requests) == attempts
+
+
+@pytest.mark.parametrize(
+    ("path", "whole", "aborted"),
+    [
+        (wire.CHAT, b'"stop"', b'"abort"'),
+        (wire.MESSAGES, b'"end_turn"', b"null"),
+        (wire.RESPONSES, b'"completed"', b'"cancelled"'),
+    ],
+)
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_answer_that_the_engine_aborted_raises(gateway, upstream, path, whole, aborted, stream):
+    start, *pieces = [head(), *wire.frames(path)] if stream else json_reply(wire.ANSWERS[path])
+    upstream.next_answer(start, *pieces[:-3], *(p.replace(whole, aborted) for p in pieces[-3:]))
+    with pytest.raises(SDK_ERRORS, match="aborted its answer"):
+        sdk_text(gateway, path, stream=stream)

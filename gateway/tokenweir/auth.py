@@ -4,21 +4,39 @@ import hashlib
 import ipaddress
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-from tokenweir.config.schema import Config, Policy
-from tokenweir.errors import invalid_api_key
+from pydantic import SecretStr
+
+from tokenweir.config.policy import Limits, Policy
+from tokenweir.config.schema import ANONYMOUS, Config
+from tokenweir.errors import GatewayError, invalid_api_key
 from tokenweir.models import Model, ModelNames
+from tokenweir_budget import Allowance
+from tokenweir_budget.keyring import Keyring
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Tenant:
     name: str
     policy: Policy
+    allowance: Allowance
     models: frozenset[str] | None
-    anonymous: bool = False
+    anonymous: bool
+
+    @cached_property
+    def unrestricted(self) -> bool:
+        """Nothing but statistics depends on what it has done."""
+        return self.anonymous and not self.policy.budgets and self.policy.limits == Limits()
 
     def may_use(self, model: Model) -> bool:
         return self.models is None or model.name in self.models
+
+
+class Caller(NamedTuple):
+    tenant: Tenant
+    key_id: str
 
 
 def presented_keys(headers: Mapping[str, str]) -> list[str]:
@@ -40,30 +58,49 @@ def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()
 
 
-class Keys:
-    def __init__(self, config: Config, names: ModelNames) -> None:
-        self._anonymous: Tenant | None = None
-        if not config.tenants:
-            models = names.select(config.policy.models)
-            self._anonymous = Tenant("default", config.policy, models, anonymous=True)
-        self._tenants: dict[bytes, Tenant] = {}
-        for name, settings in config.tenants.items():
-            policy = settings.over(config.policy)
-            tenant = Tenant(name, policy, names.select(policy.models))
-            self._tenants |= {_digest(key.get_secret_value()): tenant for key in settings.keys}
-        operator_keys = filter(None, (config.admin_key, config.metrics_key))
-        self._scrapers = {_digest(key.get_secret_value()) for key in operator_keys}
+def _digests(*keys: SecretStr | None) -> set[bytes]:
+    return {_digest(key.get_secret_value()) for key in keys if key}
 
-    def authenticate(self, headers: Mapping[str, str]) -> Tenant:
+
+class Keys:
+    def __init__(self, config: Config, names: ModelNames, keyring: Keyring) -> None:
+        self._keyring = keyring
+        self.tenants = {
+            name: Tenant(name, each, each.allowance, names.select(each.models), not config.tenants)
+            for name, each in config.policies.items()
+        }
+        self._anonymous = None if config.tenants else Caller(self.tenants[ANONYMOUS], "")
+        self._configured = {
+            _digest(key.get_secret_value()): Caller(self.tenants[name], f"config-{number}")
+            for name, settings in config.tenants.items()
+            for number, key in enumerate(settings.keys, 1)
+        }
+
+    async def authenticate(self, headers: Mapping[str, str]) -> Caller:
         if self._anonymous:
             return self._anonymous
         keys = presented_keys(headers)
         for key in keys:
-            if tenant := self._tenants.get(_digest(key)):
-                return tenant
+            if caller := self._configured.get(_digest(key)):
+                return caller
+        for key in keys:
+            if (made := await self._keyring.find(key)) and made.tenant in self.tenants:
+                return Caller(self.tenants[made.tenant], made.id)
         if keys:
-            raise invalid_api_key("The API key is not valid.")
+            raise invalid_api_key("The API key is unknown, expired or revoked.")
         raise invalid_api_key("Send an API key in `Authorization: Bearer` or `x-api-key`.")
+
+
+class OperatorKeys:
+    def __init__(self, config: Config) -> None:
+        self._admins = _digests(config.admin_key)
+        self._scrapers = _digests(config.admin_key, config.metrics_key)
+
+    def admit_admin(self, headers: Mapping[str, str]) -> None:
+        if not self._admins:
+            raise GatewayError(404, "not_found", "/admin is off; set admin_key to turn it on.")
+        if self._admins.isdisjoint(map(_digest, presented_keys(headers))):
+            raise invalid_api_key("/admin needs admin_key as a bearer token.")
 
     def admit_scraper(self, headers: Mapping[str, str], peer: str) -> None:
         if self._scrapers:

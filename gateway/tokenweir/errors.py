@@ -1,5 +1,7 @@
 """Errors are raised anywhere; the CLI and the pipeline each render theirs in one place."""
 
+import math
+
 
 class SetupError(Exception):
     """A mistake in a command, a config file or the environment. The message names the fix."""
@@ -52,5 +54,17 @@ def client_left() -> GatewayError:
 
 
 def shutting_down() -> GatewayError:
-    headers = {"retry-after": "1", "x-should-retry": "true"}
-    return GatewayError(503, "overloaded", "The gateway is shutting down.", headers=headers)
+    return GatewayError(503, "overloaded", "The gateway is shutting down.", headers=retry_after(1))
+
+
+def store_unavailable() -> GatewayError:
+    message = "The gateway cannot reach the store that holds keys and budgets."
+    return GatewayError(503, "store_unavailable", message, headers=retry_after(1))
+
+
+def retry_after(seconds: float) -> dict[str, str]:
+    return {
+        "retry-after": str(max(1, math.ceil(seconds))),
+        "retry-after-ms": str(max(1, math.ceil(seconds * 1000))),
+        "x-should-retry": "true",
+    }

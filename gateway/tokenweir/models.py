@@ -4,15 +4,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from tokenweir.config.schema import ModelConfig, Price
+from tokenweir.config.schema import ModelConfig
+from tokenweir_budget import Price
+
+_UNCONFIGURED = ModelConfig()
 
 
 @dataclass(frozen=True, slots=True)
 class Model:
     name: str
     upstream_name: str
+    settings: ModelConfig = _UNCONFIGURED
     price: Price | None = None
-    configured: bool = False
+
+    @property
+    def configured(self) -> bool:
+        return self.settings is not _UNCONFIGURED
 
 
 class ModelNames:
@@ -21,7 +28,9 @@ class ModelNames:
         self._by_upstream_name: dict[str, Model] = {}
         self._patterns: list[tuple[str, Model]] = []
         for name, config in models.items():
-            model = Model(name, config.upstream_model or name, config.price, configured=True)
+            usd = config.price
+            price = Price.per_million(usd.input, usd.output or 0, usd.cached_input) if usd else None
+            model = Model(name, config.upstream_model or name, config, price)
             self.published[name] = model
             self._by_upstream_name.setdefault(model.upstream_name, model)
             for alias in config.aliases:

@@ -1,17 +1,23 @@
-"""A request as it came, and as it goes upstream."""
+"""A request as it came."""
 
 import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from tokenweir.auth import Tenant
 from tokenweir.dialects.base import Dialect
 from tokenweir.dialects.content import Json
-from tokenweir.dialects.restricted import refuse_restricted_fields, without_unsafe_fields
-from tokenweir.errors import invalid_request, model_not_found
+from tokenweir.errors import GatewayError, invalid_request, model_not_found
 from tokenweir.models import Model, ModelNames
+
+# Parsing holds up every stream, and its time and memory go by values far more than by bytes.
+_MOST_VALUES = 1_000_000
+_PLAINER_REASONS = {
+    "recursion limit exceeded": "nested over 200 levels deep",
+    "unexpected end of hex escape": "half of a surrogate pair, as from a cut emoji,",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,15 +34,6 @@ class Request:
     query: str
 
 
-@dataclass(frozen=True, slots=True)
-class Outgoing:
-    """What one upstream is sent for a request."""
-
-    body: Json
-    payload: bytes
-    hide_usage: bool
-
-
 def parse_request(
     dialect: Dialect,
     tenant: Tenant,
@@ -48,29 +45,39 @@ def parse_request(
     raw = raw.removeprefix(codecs.BOM_UTF8)
     body = _json_object(raw)
     dialect.check(body)
-    if not tenant.anonymous:
-        refuse_restricted_fields(body, tenant.policy.allow_fields)
+    if tenant.anonymous:
+        _refuse_cross_site_forms(headers)
+    else:
+        _refuse_restricted_fields(dialect, tenant, body)
     model = names.resolve(dialect.model(body))
     if not tenant.may_use(model):
         raise model_not_found(dialect.model(body))
-    stream = dialect.streams(body)
-    return Request(dialect, tenant, model, stream, body, raw, headers, query)
-
-
-def prepare(request: Request) -> Outgoing:
-    dialect = request.dialect
-    named = dialect.with_model(without_unsafe_fields(request.body), request.model.upstream_name)
-    body = dialect.asking_for_usage(named) if request.stream else named
-    payload = request.raw if body is request.body else to_json(body)
-    return Outgoing(body, payload, hide_usage=body is not named)
+    return Request(dialect, tenant, model, dialect.streams(body), body, raw, headers, query)
 
 
 def _json_object(raw: bytes) -> Json:
+    if len(raw) > _MOST_VALUES and sum(map(raw.count, (b",", b"[", b"{"))) > _MOST_VALUES:
+        message = f"The request body has over {_MOST_VALUES:,} commas and brackets; split it."
+        raise GatewayError(413, "body_too_large", message)
     try:
         body = from_json(raw, allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:
-        reason = str(error).replace("recursion limit exceeded", "nested over 200 levels deep")
-        raise invalid_request(f"The request body is not valid JSON: {reason}.") from None
+        reason, at, place = str(error).partition(" at line ")
+        explained = _PLAINER_REASONS.get(reason, reason) + at + place
+        raise invalid_request(f"The request body is not valid JSON: {explained}.") from None
     if not isinstance(body, dict):
         raise invalid_request("The request body must be a JSON object.")
     return body
+
+
+def _refuse_cross_site_forms(headers: Mapping[str, str]) -> None:
+    """A page on any site may post other types without asking, and here it would need no key."""
+    if "origin" in headers and not headers.get("content-type", "").startswith("application/json"):
+        raise invalid_request("A request from a browser must have Content-Type: application/json.")
+
+
+def _refuse_restricted_fields(dialect: Dialect, tenant: Tenant, body: Json) -> None:
+    for field in dialect.restricted_fields:
+        if body.get(field) not in (None, False) and field not in tenant.policy.allow_fields:
+            message = f"`{field}` is not allowed; the operator can list it in `allow_fields`."
+            raise invalid_request(message, field)

@@ -53,11 +53,15 @@ def connect(gateway):
     return socket.create_connection(("127.0.0.1", urlsplit(gateway.url).port), timeout=20)
 
 
-def start_request(gateway, path=wire.CHAT, **fields):
+def bearer(key):
+    return {"authorization": f"Bearer {key}"}
+
+
+def start_request(gateway, path=wire.CHAT, key="unused", **fields):
     """Send a request and return its socket, with nothing read."""
     body = json.dumps(wire.REQUESTS[path] | fields).encode()
     connection = connect(gateway)
-    head = f"POST {path} HTTP/1.1\r\nhost: test\r\ncontent-length: {len(body)}\r\n\r\n"
+    head = f"POST {path} HTTP/1.1\r\nx-api-key: {key}\r\ncontent-length: {len(body)}\r\n\r\n"
     connection.sendall(head.encode() + body)
     return connection
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -25,6 +26,11 @@ def eventually(probe, seconds=10):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
         time.sleep(0.01)
     return value
+
+
+def unused_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 @dataclass
@@ -58,6 +64,13 @@ class Gateway:
             lambda: [line for line in self.log_lines() if line["request_id"] == request_id]
         )
         return line
+
+    def admin(self, method, path, **options):
+        headers = {"authorization": f"Bearer {self.metrics_key}"}
+        return self.http.request(method, f"/admin{path}", headers=headers, **options)
+
+    def usage(self, tenant):
+        return self.admin("GET", "/usage").raise_for_status().json()["tenants"][tenant]
 
     def notices(self):
         return (self.folder / "stderr").read_text()

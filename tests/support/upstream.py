@@ -54,6 +54,8 @@ class FakeUpstream:
     port: int = 0
     tls: object = None
     models: list = field(default_factory=lambda: [wire.MODEL])
+    context: int = 2048
+    owner: str = "vllm"
     models_script: list | None = None
     scripts: deque = field(default_factory=deque)
     requests: list = field(default_factory=list)
@@ -115,7 +117,12 @@ class FakeUpstream:
     def _script_for(self, request):
         if request.method == "GET" and request.target.endswith("/v1/models"):
             self.listings.append(request)
-            entry = {"object": "model", "created": 1, "owned_by": "vllm", "max_model_len": 2048}
+            entry = {
+                "object": "model",
+                "created": 1,
+                "owned_by": self.owner,
+                "max_model_len": self.context,
+            }
             listed = [{"id": name} | entry for name in self.models]
             return self.models_script or json_reply({"object": "list", "data": listed})
         self.requests.append(request)

@@ -91,6 +91,16 @@ ANSWERS = {
 DONE = b"data: [DONE]\n\n"
 
 
+def billed(prompt_tokens, completion_tokens):
+    """A chat answer with this usage."""
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens}
+    return ANSWERS[CHAT] | {"usage": usage}
+
+
+def asking(text):
+    return [{"role": "user", "content": text}]
+
+
 def data(document):
     return f"data: {json.dumps(document, ensure_ascii=False)}\n\n".encode()
 

@@ -6,13 +6,16 @@ from typing import Annotated
 
 import typer
 
+from tokenweir.cli import keys
 from tokenweir.cli.configure import check, init
 from tokenweir.cli.run import demo, serve
+from tokenweir.cli.usage import usage
 from tokenweir.errors import SetupError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (serve, demo, init, check):
+for command in (serve, demo, init, check, usage):
     app.command()(command)
+app.add_typer(keys.app, name="keys")
 
 
 @app.callback(invoke_without_command=True)

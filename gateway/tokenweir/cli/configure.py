@@ -17,6 +17,7 @@ from tokenweir.models import ModelNames
 DEFAULT_CONFIG = Path("tokenweir.yaml")
 
 ConfigFile = Annotated[Path, Option("--config", "-c", help="The config file.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def init(
@@ -37,7 +38,7 @@ def check(
     connect: Annotated[
         bool, Option("--connect", help="Also try each upstream; exit 1 if one is not ready.")
     ] = False,
-    as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Validate a config."""
     try:

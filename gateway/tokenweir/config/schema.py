@@ -1,52 +1,32 @@
 """Every key of the config file."""
 
-from collections.abc import Iterable
-from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
 import platformdirs
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from tokenweir.config.policy import Policy, TenantConfig
+from tokenweir.config.section import Section, mistake
 from tokenweir.config.values import (
+    Amount,
     ApiRoot,
     CaFile,
     HeaderText,
     Key,
     LocalPath,
+    ModelName,
     Name,
     Origin,
     Positive,
     ProxyUrl,
+    RedisUrl,
+    TokenizerName,
     Usd,
 )
 
+ANONYMOUS = "default"
 UpstreamKind = Literal["vllm", "llamacpp", "openai"]
-
-
-def _mistake(message: str, *place: str | int) -> PydanticCustomError:
-    """An error at `place`, a path below the section that raises it."""
-    return PydanticCustomError("placed", "{message}", {"message": message, "place": place})
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, str_strip_whitespace=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        if given is None:  # a heading whose lines are all commented out
-            return {}
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                raise _mistake(f"unknown key; {_suggest(str(key), cls.model_fields)}", key)
-        return given
-
-
-def _suggest(key: str, known: Iterable[str]) -> str:
-    if nearest := get_close_matches(key.lower(), known, n=1):
-        return f"did you mean {nearest[0]!r}?"
-    return f"remove it or use one of: {', '.join(known)}"
 
 
 class Timeouts(Section):
@@ -60,38 +40,28 @@ class UpstreamConfig(Section):
     url: ApiRoot
     kind: UpstreamKind | None = None
     api_key: Key | None = None
-    models: list[Name] | None = None
+    models: list[ModelName] | None = None
     timeouts: Timeouts = Timeouts()
     ca_file: CaFile | None = None
     proxy: ProxyUrl | None = None
 
 
-class Price(Section):
+class PriceConfig(Section):
     """USD per million tokens."""
 
-    input: Usd = 0
+    input: Usd
     cached_input: Usd | None = None
-    output: Usd = 0
+    output: Usd | None = None
 
 
 class ModelConfig(Section):
     upstream_model: Name | None = None
     aliases: list[Name] = []
-    price: Price | None = None
-
-
-class Policy(Section):
-    models: list[Name] | None = None
-    allow_fields: list[Name] = []
-
-
-class TenantConfig(Policy):
-    keys: list[Key] = []
-
-    def over(self, defaults: Policy) -> Policy:
-        """This tenant's policy: its own keys laid over every tenant's defaults."""
-        own = {key: getattr(self, key) for key in self.model_fields_set - {"keys"}}
-        return defaults.model_copy(update=own)
+    price: PriceConfig | None = None
+    tokenizer: TokenizerName | None = None
+    context_tokens: Amount | None = None
+    # The most that the largest common vision models take for one image.
+    image_tokens: Amount = 16_384
 
 
 class Slo(Section):
@@ -99,9 +69,19 @@ class Slo(Section):
     itl_ms: Positive = 20
 
 
-class Config(Section):
-    upstreams: list[UpstreamConfig] = Field(min_length=1)
+class StoreConfig(Section):
     state_dir: LocalPath = Field(default_factory=lambda: platformdirs.user_data_path("tokenweir"))
+    redis_url: RedisUrl | None = None
+
+    @property
+    def store_location(self) -> Path | str:
+        return (
+            self.redis_url.get_secret_value() if self.redis_url else self.state_dir / "tokenweir.db"
+        )
+
+
+class Config(StoreConfig):
+    upstreams: list[UpstreamConfig] = Field(min_length=1)
     admin_key: Key | None = None
     metrics_key: Key | None = None
     max_body_bytes: PositiveInt = 32 * 1024 * 1024
@@ -114,13 +94,28 @@ class Config(Section):
     # An empty `tenants:` is refused: it would switch off authentication unnoticed.
     tenants: dict[Name, TenantConfig] = Field(default={}, min_length=1)
 
+    @property
+    def policies(self) -> dict[str, Policy]:
+        """Each tenant's own keys, laid over `policy`."""
+        merged = {name: self.policy.overlaid(tenant) for name, tenant in self.tenants.items()}
+        return merged or {ANONYMOUS: self.policy}
+
+    @model_validator(mode="after")
+    def _refuse_unpriced_money(self) -> Self:
+        if any(model.price for model in self.models.values()):
+            return self
+        if spender := next((name for name, p in self.policies.items() if p.budgets_money), None):
+            message = f"the tenant {spender!r} has a budget in usd; give its models a `price`"
+            raise mistake(message, "models")
+        return self
+
     @model_validator(mode="after")
     def _refuse_shared_upstream_names(self) -> Self:
         names = [upstream.name for upstream in self.upstreams]
         for index, name in enumerate(names):
             if name in names[:index]:
                 message = f"two upstreams are called {name!r}; give each its own name"
-                raise _mistake(message, "upstreams", index, "name")
+                raise mistake(message, "upstreams", index, "name")
         return self
 
     @model_validator(mode="after")
@@ -130,7 +125,7 @@ class Config(Section):
             for alias in model.aliases:
                 if (owner := owners.setdefault(alias, name)) != name:
                     message = f"{alias!r} already means the model {owner!r}; remove one of the two"
-                    raise _mistake(message, "models", name, "aliases")
+                    raise mistake(message, "models", name, "aliases")
         return self
 
     @model_validator(mode="after")
@@ -138,7 +133,10 @@ class Config(Section):
         owners: dict[Key, str] = {}
         for name, tenant in self.tenants.items():
             for key in tenant.keys:
+                if key in (self.admin_key, self.metrics_key):
+                    message = "one is also admin_key or metrics_key; make those different"
+                    raise mistake(message, "tenants", name, "keys")
                 if (owner := owners.setdefault(key, name)) != name:
                     message = f"the tenant {owner!r} has the same key; give each its own"
-                    raise _mistake(message, "tenants", name, "keys")
+                    raise mistake(message, "tenants", name, "keys")
         return self

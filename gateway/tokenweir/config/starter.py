@@ -2,10 +2,10 @@
 
 import json
 import os
-import secrets
 from pathlib import Path
 
 from tokenweir.errors import SetupError
+from tokenweir_budget.keyring import new_key
 
 _TEMPLATE = """\
 # tokenweir's config. Only `upstreams` is required. Any value can read an environment
@@ -22,22 +22,29 @@ tenants:
   my-team:
     keys: ["{tenant_key}"]
     # models: [llama]   # what it may use and see; default: all
+    # budgets: [{{tokens: 1000000, per: day}}]
+    # limits: {{requests_per_minute: 600, max_output_tokens: 4096}}
 
-# /metrics takes either of these as a bearer token. Give Prometheus the second.
+# /admin takes the first as a bearer token, and /metrics either. Give Prometheus the second.
 admin_key: "{admin_key}"
 metrics_key: "{metrics_key}"
+
+# Keys, budgets and usage are kept in SQLite in your data folder, unless you name another place.
+# state_dir: ./state
+# redis_url: redis://127.0.0.1:6379/0   # for several replicas
 
 # Other names for a model, and its price in USD per million tokens.
 # models:
 #   llama:
 #     upstream_model: meta-llama/Llama-3.3-70B-Instruct
+#     tokenizer: meta-llama/Llama-3.3-70B-Instruct   # for exact counts near a limit
 #     aliases: [gpt-4o, "claude-*"]
 #     price: {{input: 0.9, cached_input: 0.1, output: 3.0}}
 """
 
 
 def write_starter(path: Path, upstream_url: str, *, overwrite: bool) -> None:
-    keys = {f"{use}_key": f"tw-{secrets.token_hex(24)}" for use in ("tenant", "admin", "metrics")}
+    keys = {f"{use}_key": new_key() for use in ("tenant", "admin", "metrics")}
     try:
         with path.open("w" if overwrite else "x", encoding="utf-8") as file:
             os.fchmod(file.fileno(), 0o600)

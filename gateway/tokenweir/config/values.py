@@ -1,5 +1,7 @@
 """Kinds of value that the config holds, each with its check and its fix."""
 
+import os.path
+import re
 import ssl
 from pathlib import Path
 from typing import Annotated
@@ -43,12 +45,40 @@ def _header_text(text: str) -> str:
 
 
 def _key(secret: SecretStr) -> SecretStr:
-    return SecretStr(_header_text(secret.get_secret_value().strip()))
+    key = secret.get_secret_value().strip()
+    if re.fullmatch(r"\$[A-Z][A-Z0-9_]*", key):
+        raise ValueError("looks like an environment variable; write it as ${NAME}")
+    return SecretStr(_header_text(key))
+
+
+def _redis_url(secret: SecretStr) -> SecretStr:
+    from redis.connection import parse_url
+
+    try:
+        parse_url(secret.get_secret_value())  # type: ignore[no-untyped-call]
+    except ValueError:
+        raise ValueError("is not a Redis URL; write it like redis://127.0.0.1:6379/0") from None
+    return secret
+
+
+def _no_pattern(name: str) -> str:
+    if "*" in name:
+        raise ValueError("must be a whole name; patterns work only in aliases")
+    return name
+
+
+def _folder_or_name(name: str, info: ValidationInfo) -> str:
+    folder = _beside_config(Path(name), info)
+    if folder.is_dir():
+        return str(folder)
+    if name.startswith((".", "/", "~")):
+        raise ValueError(f"{folder} is not a folder; name the one that holds tokenizer.json")
+    return name
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
-    return (folder / path.expanduser()).absolute()
+    return (folder / os.path.expanduser(path)).absolute()  # noqa: PTH111 - it never raises
 
 
 def _certificates(path: Path) -> Path:
@@ -69,5 +99,10 @@ Key = Annotated[SecretStr, AfterValidator(_key)]
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 CaFile = Annotated[LocalPath, AfterValidator(_certificates)]
 Name = Annotated[str, Field(min_length=1)]
+ModelName = Annotated[Name, AfterValidator(_no_pattern)]
+RedisUrl = Annotated[SecretStr, AfterValidator(_redis_url)]
+TokenizerName = Annotated[Name, AfterValidator(_folder_or_name)]
+# Redis's scripts calculate in doubles, which are exact well past these.
+Amount = Annotated[int, Field(gt=0, le=10**15)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Usd = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Usd = Annotated[float, Field(ge=0, le=9_000_000)]

@@ -1,14 +1,15 @@
 """Anthropic's Messages API."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import FailFast
 from pydantic_core import from_json, to_json
 
-from tokenweir.dialects.base import Dialect, Ending, Reading, Shape, Usage, count, listed
+from tokenweir.dialects.base import Dialect, Ending, Objects, Reading, Shape, Usage, count, listed
 from tokenweir.dialects.content import Json, text_in
+from tokenweir.dialects.generating import Generating, GeneratingShape, conversation
 from tokenweir.errors import GatewayError
+from tokenweir_budget.counting.prompt import Prompt
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -21,18 +22,19 @@ _ERROR_TYPES = {
 
 
 class CountTokensShape(Shape):
-    messages: Annotated[list[Json], FailFast()]
+    messages: Objects
     system: str | list[Any] | None = None
 
 
-class MessagesShape(CountTokensShape):
-    stream: bool | None = None
-    max_tokens: int | None = None
+class MessagesShape(CountTokensShape, GeneratingShape):
+    stop_sequences: list[Any] | None = None
 
 
 class AnthropicDialect(Dialect):
-    prompt_fields = ("system", "messages", "tools")
     request_id_headers = ("x-request-id", "request-id")
+
+    def prompts(self, body: Json) -> list[Prompt]:
+        return [conversation(body, body["messages"], body.get("system"))]
 
     def error_body(self, error: GatewayError) -> bytes:
         general = "api_error" if error.status >= 500 else "invalid_request_error"
@@ -44,7 +46,7 @@ class AnthropicDialect(Dialect):
         return b"event: error\ndata: %b\n\n" % self.error_body(error)
 
     def model_entry(self, name: str, listed: Json) -> Json:
-        created = datetime.fromtimestamp(count(listed, "created") % 2**32, UTC)
+        created = datetime.fromtimestamp(count(listed, "created"), UTC)
         return (
             {"type": "model", "display_name": name, "created_at": created} | listed | {"id": name}
         )
@@ -54,13 +56,13 @@ class AnthropicDialect(Dialect):
         return {"data": entries, "has_more": False, "first_id": first, "last_id": last}
 
 
-class Messages(AnthropicDialect):
+class Messages(Generating, AnthropicDialect):
     path = "/v1/messages"
     shape = MessagesShape
-    output_cap_fields = ("max_tokens",)
+    stop_field = "stop_sequences"
 
     def read_answer(self, answer: Json) -> Reading:
-        return Reading(text_in(listed(answer, "content")), _usage(answer))
+        return Reading(text_in(listed(answer, "content")), _usage(answer), ending=_cut_off(answer))
 
     def read_event(self, name: bytes, data: bytes) -> Reading:
         event = from_json(data)
@@ -74,7 +76,7 @@ class Messages(AnthropicDialect):
                 usage.output = 0  # a placeholder at this point
                 return Reading(usage=usage)
             case b"message_delta":
-                return Reading(usage=_usage(event))
+                return Reading(usage=_usage(event), ending=_cut_off(event["delta"]))
             case b"message_stop":
                 return Reading(ending=Ending.WHOLE)
             case b"error":
@@ -91,6 +93,11 @@ class CountTokens(AnthropicDialect):
 
     def read_answer(self, answer: Json) -> Reading:
         return Reading(usage=Usage(int(answer["input_tokens"])))
+
+
+def _cut_off(holder: Json) -> Ending | None:
+    # vLLM gives no reason for an answer that its engine aborted.
+    return None if holder.get("stop_reason") else Ending.QUIET_ERROR
 
 
 def _usage(holder: Json) -> Usage:

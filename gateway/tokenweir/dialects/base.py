@@ -1,15 +1,21 @@
 """What the gateway needs to know about a dialect."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
+from pydantic_core import from_json
 
-from tokenweir.dialects.content import Json, leaves
+from tokenweir.config.schema import UpstreamKind
+from tokenweir.dialects.content import Json
 from tokenweir.errors import GatewayError, invalid_request
+from tokenweir_budget.counting.prompt import Prompt
+
+MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
+
+Objects = Annotated[list[InstanceOf[dict]], Field(fail_fast=True)]  # type: ignore[type-arg]
 
 
 @dataclass(slots=True)
@@ -25,7 +31,7 @@ class Ending(Enum):
     WHOLE = auto()
     NONSENSE = auto()
     ERROR = auto()  # the SDKs raise on it
-    QUIET_ERROR = auto()  # the SDKs yield it like any other event
+    QUIET_ERROR = auto()  # the SDKs pass it on like any answer
 
 
 @dataclass(slots=True)
@@ -36,6 +42,8 @@ class Reading:
     usage: Usage | None = None
     only_usage: bool = False
     ending: Ending | None = None
+    # The id by which a later request can continue this answer.
+    stored_as: str | None = None
 
 
 class Shape(BaseModel):
@@ -44,17 +52,28 @@ class Shape(BaseModel):
     model_config = ConfigDict(strict=True)
 
     model: Annotated[str, Field(min_length=1, max_length=512)]
+    cache_salt: str | None = None
 
 
 class Dialect(ABC):
-    """Reading an answer that has the wrong form raises one of `MALFORMED`."""
+    """Reading an answer that has the wrong form raises one of `MALFORMED`.
+
+    The defaults here suit a route that generates nothing; see `Generating` for the others.
+    """
 
     path: ClassVar[str]
     shape: ClassVar[type[Shape]]
-    prompt_fields: ClassVar[tuple[str, ...]]
-    output_cap_fields: ClassVar[tuple[str, ...]] = ()
     metered: ClassVar[bool] = True
+    generates: ClassVar[bool] = False
     request_id_headers: ClassVar[tuple[str, ...]] = ("x-request-id",)
+    # They escape metering or reach state that tenants share.
+    restricted_fields: ClassVar[tuple[str, ...]] = (
+        "background",
+        "conversation",
+        "chat_template",
+        "vllm_xargs",
+        "ec_transfer_params",
+    )
 
     def check(self, body: Json) -> None:
         try:
@@ -69,21 +88,46 @@ class Dialect(ABC):
     def model(self, body: Json) -> str:
         return str(body["model"])
 
+    def streams(self, body: Json) -> bool:
+        return self.generates and body.get("stream") is True
+
+    @abstractmethod
+    def prompts(self, body: Json) -> list[Prompt]:
+        """Each sequence that the model reads. It takes time in proportion to the body."""
+
+    def passes(self, body: Json) -> int:
+        """How many times the server may read its whole context, running tools of its own."""
+        return 1
+
+    def choices(self, body: Json) -> int:
+        """How many answers are generated and billed, over all prompts."""
+        return 1
+
+    def output_cap(self, body: Json) -> int | None:
+        return None
+
+    def continues(self, body: Json) -> str | None:
+        """The id of a stored answer that the prompt begins with."""
+        return None
+
+    def stores_answer(self, body: Json) -> bool:
+        return False
+
     def with_model(self, body: Json, name: str) -> Json:
         return body if body["model"] == name else body | {"model": name}
 
-    def streams(self, body: Json) -> bool:
-        return body.get("stream") is True and "stream" in self.shape.__pydantic_fields__
+    def with_output_cap(self, body: Json, cap: int, kind: UpstreamKind) -> Json:
+        return body
 
-    def prompt(self, body: Json) -> Iterator[str | int]:
-        return leaves([body.get(field) for field in self.prompt_fields])
-
-    def output_cap(self, body: Json) -> int | None:
-        return next(filter(None, map(body.get, self.output_cap_fields)), None)
+    def with_stops(self, body: Json, stops: list[str], kind: UpstreamKind) -> Json:
+        return body
 
     def asking_for_usage(self, body: Json) -> Json:
         """A streamed request that makes the upstream report usage; `body` if it does already."""
         return body
+
+    def parse_answer(self, body: bytes) -> Any:
+        return from_json(body)
 
     @abstractmethod
     def read_answer(self, answer: Json) -> Reading: ...
@@ -106,13 +150,10 @@ class Dialect(ABC):
     def model_list(self, entries: list[Json]) -> Json: ...
 
 
-MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
-
-
 def count(holder: Any, field: str) -> int:
     """A token count from an upstream, or zero if it gave no believable one."""
     value = holder.get(field) if isinstance(holder, dict) else None
-    return value if type(value) is int and 0 < value < 2**53 else 0
+    return value if type(value) is int and 0 < value < 2**32 else 0
 
 
 def listed(answer: Json, field: str) -> list[Any]:

@@ -1,45 +1,101 @@
 """Finds what a model reads or writes inside nested JSON."""
 
-from collections.abc import Iterator
 from typing import Any
+
+from pydantic_core import to_json
+
+from tokenweir_budget.counting.prompt import Prompt
 
 Json = dict[str, Any]
 
-# The real cost of an image, a sound or a file depends on the model, never on its base64 length.
-_MEDIA_TOKENS = 1000
-_MEDIA_TYPES = frozenset(
-    {"image", "image_url", "input_image", "image_embeds", "video_url"}
-    | {"audio_url", "input_audio", "file", "input_file", "base64"}
+_TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
+_IMAGE_PARTS = frozenset({"image", "image_url", "input_image"})
+# What these cost depends on what is in them, or behind them.
+_UNSEEN_PARTS = frozenset(
+    {"audio_url", "input_audio", "audio_embeds", "video_url", "input_video", "image_embeds"}
+    | {"file", "input_file", "item_reference", "compaction", "container_upload", "prompt_embeds"}
 )
-# A chat template wraps each turn in a few tokens.
-_TURN_TOKENS = 4
 _BOOKKEEPING = frozenset(
-    {"type", "role", "index", "id", "call_id", "tool_call_id", "tool_use_id", "status"}
-    | {"signature", "encrypted_content", "cache_control", "logprobs", "annotations"}
+    {"type", "role", "index", "id", "call_id", "status", "signature", "encrypted_content"}
+    | {"logprobs", "annotations"}
 )
-
-
-def leaves(value: Any) -> Iterator[str | int]:
-    """Yield each piece of text, and a number of tokens for each piece that is not text."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, int):  # a token id
-        yield 1
-    elif isinstance(value, list):
-        for item in value:
-            yield from leaves(item)
-    elif isinstance(value, dict):
-        if isinstance(kind := value.get("type"), str) and kind in _MEDIA_TYPES:
-            yield _MEDIA_TOKENS
-            return
-        if "role" in value:
-            yield _TURN_TOKENS
-        for key, item in value.items():
-            if key not in _BOOKKEEPING:
-                yield from leaves(item)
 
 
 def text_in(value: Any) -> str:
+    """What a model wrote, in a part of an answer."""
     if isinstance(value, str):
         return value
-    return " ".join(leaf for leaf in leaves(value) if leaf and isinstance(leaf, str))
+    if isinstance(value, dict):
+        value = [item for key, item in value.items() if key not in _BOOKKEEPING]
+    return " ".join(filter(None, map(text_in, value))) if isinstance(value, list) else ""
+
+
+def add_turns(prompt: Prompt, messages: list[Any]) -> None:
+    """Every field of a message is counted, as any of them may reach the model."""
+    for message in messages:
+        role = message.get("role") if isinstance(message, dict) else None
+        if isinstance(role, str):
+            rest = [
+                value for key, value in message.items() if value and key not in ("role", "type")
+            ]
+            if len(rest) > 1 or role not in ("system", "user", "assistant"):
+                prompt.plain = False
+            prompt.unseen |= bool(message.get("audio"))
+            text = "\n".join(content_text(prompt, value) for value in rest)
+        else:
+            role, text = "user", content_text(prompt, [message])
+        prompt.turns.append((role, text))
+
+
+def content_text(prompt: Prompt, content: Any) -> str:
+    """The text of a string or a list of parts. What is not text is noted in `prompt`."""
+    if isinstance(content, str):
+        return content
+    parts = content if isinstance(content, list) else [content]
+    prompt.plain &= len(parts) < 2
+    return "\n".join(_part_text(prompt, part) for part in parts)
+
+
+def _part_text(prompt: Prompt, part: Any) -> str:
+    if not isinstance(part, dict):
+        return part if isinstance(part, str) else to_json(part).decode()
+    # vLLM also takes a part without a type, and goes by its key.
+    kind = str(part.get("type") or next(iter(part.keys() & (_IMAGE_PARTS | _UNSEEN_PARTS)), ""))
+    if kind in _TEXT_PARTS and isinstance(part.get("text"), str) and "citations" not in part:
+        return str(part["text"])
+    prompt.plain = False
+    source = part.get("source")
+    attached = isinstance(source, dict) and source.get("type") in ("base64", "url", "file")
+    if kind in _IMAGE_PARTS or kind in _UNSEEN_PARTS or attached:
+        prompt.images += kind in _IMAGE_PARTS
+        prompt.unseen |= kind not in _IMAGE_PARTS
+        prompt.media_bytes += _longest_string(part)
+        return ""
+    # A tool's result holds parts of its own.
+    nested = {key for key in ("content", "output") if isinstance(part.get(key), str | list)}
+    fields = to_json({key: value for key, value in part.items() if key not in nested}).decode()
+    return "\n".join([fields, *(content_text(prompt, part[key]) for key in sorted(nested))])
+
+
+def _longest_string(value: Any) -> int:
+    if isinstance(value, dict):
+        return max(map(_longest_string, value.values()), default=0)
+    return len(value) if isinstance(value, str) else 0
+
+
+def as_batch(inputs: Any) -> list[Any]:
+    """From nothing, a text, token ids, or a list of texts or of token ids."""
+    if isinstance(inputs, list) and not (inputs and isinstance(inputs[0], int)):
+        return inputs
+    return [] if inputs is None else [inputs]
+
+
+def batch_of(inputs: Any) -> list[Prompt]:
+    prompts = []
+    for each in as_batch(inputs):
+        prompts.append(prompt := Prompt())
+        if isinstance(each, list) and all(isinstance(token, int) for token in each):
+            prompt.token_ids = len(each)
+        else:
+            prompt.texts.append(content_text(prompt, each))
+    return prompts

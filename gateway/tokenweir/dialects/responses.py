@@ -1,14 +1,18 @@
 """OpenAI's Responses API."""
 
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field
 from pydantic_core import from_json, to_json
 
-from tokenweir.dialects.base import Ending, Reading, Shape, Usage, count, listed
+from tokenweir.dialects.base import Ending, Reading, Usage, count, listed
 from tokenweir.dialects.content import Json, text_in
+from tokenweir.dialects.generating import Cap, Generating, GeneratingShape, conversation
 from tokenweir.dialects.openai import OpenAIDialect
 from tokenweir.errors import GatewayError
+from tokenweir_budget.counting.prompt import Prompt
 
+_LONGEST_ID = 1024
 _ENDINGS = {
     "response.completed": Ending.WHOLE,
     "response.incomplete": Ending.WHOLE,
@@ -17,20 +21,37 @@ _ENDINGS = {
 }
 
 
-class ResponsesShape(Shape):
+class ResponsesShape(GeneratingShape):
     input: str | list[Any] | None = None
-    stream: bool | None = None
-    max_output_tokens: int | None = None
+    max_output_tokens: Cap = None
+    previous_response_id: Annotated[str, Field(max_length=_LONGEST_ID)] | None = None
 
 
-class Responses(OpenAIDialect):
+class Responses(Generating, OpenAIDialect):
     path = "/v1/responses"
     shape = ResponsesShape
-    prompt_fields = ("instructions", "input", "tools")
-    output_cap_fields = ("max_output_tokens",)
+    cap_fields = ("max_output_tokens", "max_tokens", "max_completion_tokens")
+    stop_field = None
+    # vLLM stores the answer under `request_id`, which could be another tenant's.
+    restricted_fields = (*OpenAIDialect.restricted_fields, "request_id")
+
+    def prompts(self, body: Json) -> list[Prompt]:
+        given = body.get("input") or []
+        messages = [given] if isinstance(given, str) else given
+        prompt = conversation(body, messages, body.get("instructions"))
+        prompt.unseen |= bool(body.get("prompt"))  # a template that the server keeps
+        return [prompt]
+
+    def continues(self, body: Json) -> str | None:
+        return body.get("previous_response_id")
+
+    def stores_answer(self, body: Json) -> bool:
+        return body.get("store") is not False
 
     def read_answer(self, answer: Json) -> Reading:
-        return Reading(text_in(listed(answer, "output")), _usage(answer))
+        reading = _read_response(answer, None)
+        reading.text = text_in(listed(answer, "output"))
+        return reading
 
     def read_event(self, name: bytes, data: bytes) -> Reading:
         event = from_json(data)
@@ -41,14 +62,19 @@ class Responses(OpenAIDialect):
             return Reading(text_in(event.get("delta")))
         if event_type == "response.output_item.added":  # a tool call's name comes only here
             return Reading(text_in(event["item"].get("name")))
-        if ending := _ENDINGS.get(event_type):
-            return Reading(usage=_usage(event.get("response") or {}), ending=ending)
-        return Reading()
+        return _read_response(event.get("response") or {}, _ENDINGS.get(event_type))
 
     def error_frame(self, error: GatewayError) -> bytes:
         # The API's own error event is flat, but the SDK raises only on a nested `error`.
         nested = self.error_object(error)
         return b"event: error\ndata: %b\n\n" % to_json(nested | {"type": "error", "error": nested})
+
+
+def _read_response(response: Json, ending: Ending | None) -> Reading:
+    if response.get("status") in ("failed", "cancelled"):
+        ending = Ending.QUIET_ERROR
+    stored_as = str(response["id"])[:_LONGEST_ID] if "id" in response else None
+    return Reading(usage=_usage(response), ending=ending, stored_as=stored_as)
 
 
 def _usage(response: Json) -> Usage:

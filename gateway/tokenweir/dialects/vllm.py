@@ -1,14 +1,13 @@
-"""Request fields, in any dialect, that the gateway doesn't leave to clients."""
+"""vLLM's own request fields that the gateway doesn't leave to clients, in any dialect."""
 
-from collections.abc import Container
+import hmac
+
+from pydantic_core import to_json
 
 from tokenweir.dialects.content import Json
-from tokenweir.errors import invalid_request
 
 # Makes vLLM connect to a host and port that the request names.
 _NEVER_SENT = "kv_transfer_params"
-# These escape metering or reach state that tenants share.
-_RESTRICTED = ("background", "conversation", "chat_template", "vllm_xargs", "ec_transfer_params")
 
 
 def without_unsafe_fields(body: Json) -> Json:
@@ -17,8 +16,7 @@ def without_unsafe_fields(body: Json) -> Json:
     return {field: value for field, value in body.items() if field != _NEVER_SENT}
 
 
-def refuse_restricted_fields(body: Json, allowed: Container[str]) -> None:
-    for field in _RESTRICTED:
-        if body.get(field) not in (None, False) and field not in allowed:
-            message = f"`{field}` is not allowed; the operator can list it in `allow_fields`."
-            raise invalid_request(message, field)
+def with_cache_salt(body: Json, secret: str, tenant: str) -> Json:
+    """Prefixes are shared only under one salt. A client's own can only narrow the tenant's."""
+    scope = to_json([tenant, body.get("cache_salt")])
+    return body | {"cache_salt": hmac.digest(secret.encode(), scope, "sha256").hex()}

@@ -6,14 +6,13 @@ from collections.abc import Awaitable
 from time import perf_counter
 from typing import Protocol
 
-from pydantic_core import from_json
-
 from tokenweir.dialects.base import MALFORMED, Ending
 from tokenweir.errors import GatewayError, upstream_timeout, upstream_unavailable
 from tokenweir.relay.deadline import Deadline
+from tokenweir.relay.outgoing import Outgoing
 from tokenweir.relay.stream import AnswerStream
 from tokenweir.reply import Reply
-from tokenweir.request import Outgoing, Request
+from tokenweir.request import Request
 from tokenweir.telemetry.record import Record
 from tokenweir.upstreams import headers
 from tokenweir.upstreams.transport import UpstreamResponse
@@ -75,6 +74,7 @@ class Call:
             if response.status != 200:
                 self._meter.upstream_worked = False
                 return await self._refusal(response, subscriber)
+            self._upstream.answered(self._request.headers)
             if not self._request.stream:
                 return self._whole(response, await response.read_all())
             reply = await self._stream(response, subscriber, deadline)
@@ -91,7 +91,10 @@ class Call:
         target = request.dialect.path + (f"?{request.query}" if request.query else "")
         sent = self._upstream.headers_for(request.headers)
         sent |= {"content-type": "application/json", "x-request-id": self._record.request_id}
-        self._meter.upstream_worked = True
+        self._meter.upstream_worked, self._meter.sent_at = True, perf_counter()
+        # Of several choices, llama.cpp reports the usage of one.
+        if self._upstream.kind == "llamacpp" and request.dialect.choices(request.body) > 1:
+            self._meter.trusts_usage = False
         try:
             return await self._upstream.transport.post(target, sent, self._outgoing.payload)
         except GatewayError:
@@ -107,11 +110,14 @@ class Call:
         return reply
 
     def _whole(self, response: UpstreamResponse, body: bytes) -> Reply:
-        arrived = perf_counter()
+        dialect, arrived = self._request.dialect, perf_counter()
         try:
-            self._meter.add(self._request.dialect.read_answer(from_json(body)))
+            reading = dialect.read_answer(dialect.parse_answer(body))
         except MALFORMED:
             raise self._failure("sent a malformed answer") from None
+        self._meter.add(reading)
+        if reading.ending:
+            raise self._failure("aborted its answer")
         self._record.stages["relay"] = perf_counter() - arrived
         return Reply(200, body, headers.to_client(response.headers))
 
@@ -147,7 +153,7 @@ class Call:
         if ending is Ending.WHOLE:
             return Reply(200, frames)
         nonsense = ending is Ending.NONSENSE
-        error = self._failure("sent a malformed event" if nonsense else "reported a failure")
+        error = self._failure("sent a malformed event" if nonsense else "aborted its answer")
         if ending is not Ending.ERROR:
             frames += self._request.dialect.error_frame(error)
         return Reply(error.status, frames, error=error.code)

@@ -33,36 +33,30 @@ class Client:
         self._receive = receive
         self._send = send
         self._last_write_at = 0.0
+        self._attendants: list[asyncio.Task[None]] = []
 
-    async def read_body(self, limit: int) -> bytes:
-        size = int(self.headers.get("content-length", 0))
-        pieces: list[bytes] = []
-        received = 0
-        while max(size, received) <= limit:
-            message = await self._receive()
-            if message["type"] == "http.disconnect":
-                raise client_left()
-            pieces.append(message["body"])
-            received += len(message["body"])
-            if not message.get("more_body") and received <= limit:
-                return b"".join(pieces)
-        raise GatewayError(413, "body_too_large", f"The request body is over {limit:,} bytes.")
+    def read_body(self, limit: int) -> Awaitable[bytes]:
+        return read_body(self._receive, self.headers, limit)
 
     @asynccontextmanager
-    async def attended(self, keep_alive_every: float | None = None) -> AsyncIterator[None]:
-        """Interrupt the block if the client leaves, and fill a stream's silences meanwhile."""
-        self._last_write_at = perf_counter()
+    async def attended(self) -> AsyncIterator[None]:
+        """Interrupt the block if the client leaves."""
         try:
             async with asyncio.timeout(None) as block:
-                watcher = asyncio.create_task(self._watch(block, keep_alive_every))
+                self._attendants = [asyncio.create_task(self._interrupt_when_gone(block))]
                 try:
                     yield
                 finally:
-                    watcher.cancel()
+                    for attendant in self._attendants:
+                        attendant.cancel()
         except TimeoutError:
             if block.expired():
                 raise client_left() from None
             raise
+
+    def keep_alive(self, every: float) -> None:
+        """Fill a stream's silences with comments, to the end of the `attended` block."""
+        self._attendants.append(asyncio.create_task(self._fill_silences(every)))
 
     async def begin_stream(self) -> None:
         if not self.streaming:
@@ -85,27 +79,30 @@ class Client:
         encoded = [(name.encode(), str(value).encode()) for name, value in merged.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
-    async def _watch(self, block: asyncio.Timeout, keep_alive_every: float | None) -> None:
-        while keep_alive_every and not await self._left_within(
-            self._silence_left(keep_alive_every)
-        ):
-            if self._silence_left(keep_alive_every) <= 0:
-                await self.begin_stream()
-                await self.write(KEEP_ALIVE)
-        await self._until_gone()
-        block.reschedule(0)
-
-    def _silence_left(self, allowed: float) -> float:
-        return self._last_write_at + allowed - perf_counter()
-
-    async def _left_within(self, seconds: float) -> bool:
-        try:
-            async with asyncio.timeout(seconds):
-                await self._until_gone()
-        except TimeoutError:
-            return False
-        return True
-
-    async def _until_gone(self) -> None:
+    async def _interrupt_when_gone(self, block: asyncio.Timeout) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
+        block.reschedule(0)
+
+    async def _fill_silences(self, longest: float) -> None:
+        self._last_write_at = perf_counter()
+        while True:
+            await asyncio.sleep(max(self._last_write_at + longest - perf_counter(), 0.01))
+            if perf_counter() >= self._last_write_at + longest:
+                await self.begin_stream()
+                await self.write(KEEP_ALIVE)
+
+
+async def read_body(receive: Receive, headers: Mapping[str, str], limit: int) -> bytes:
+    size = int(headers.get("content-length", 0))
+    pieces: list[bytes] = []
+    received = 0
+    while max(size, received) <= limit:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise client_left()
+        pieces.append(message["body"])
+        received += len(message["body"])
+        if not message.get("more_body") and received <= limit:
+            return b"".join(pieces)
+    raise GatewayError(413, "body_too_large", f"The request body is over {limit:,} bytes.")

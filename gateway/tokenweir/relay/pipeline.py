@@ -6,18 +6,27 @@ from collections.abc import Awaitable, Callable
 
 from pydantic_core import to_json
 
-from tokenweir.auth import Keys
+from tokenweir.admission.gate import Gate
+from tokenweir.admission.refusals import explain
+from tokenweir.admission.settlement import Settler
+from tokenweir.admission.terms import Terms
+from tokenweir.admission.tokenizers import Tokenizers
+from tokenweir.auth import Keys, Tenant
 from tokenweir.config.schema import Config
 from tokenweir.dialects.base import Dialect
-from tokenweir.errors import GatewayError, model_not_found, shutting_down
+from tokenweir.errors import GatewayError, model_not_found, shutting_down, store_unavailable
 from tokenweir.models import ModelNames
 from tokenweir.relay.call import Call
 from tokenweir.relay.client import Client
+from tokenweir.relay.outgoing import prepare
 from tokenweir.reply import Reply
-from tokenweir.request import parse_request, prepare
-from tokenweir.telemetry.record import Record
+from tokenweir.request import Request, parse_request
+from tokenweir.telemetry.record import Record, Spend
 from tokenweir.telemetry.recorder import Recorder
-from tokenweir.upstreams.pool import Pool
+from tokenweir.upstreams.pool import Pool, choose, context_of, is_known
+from tokenweir.upstreams.upstream import Upstream
+from tokenweir_budget import Accountant, Refused, StoreUnavailable
+from tokenweir_budget.keyring import Keyring
 
 logger = logging.getLogger(__name__)
 
@@ -25,31 +34,37 @@ Handler = Callable[["Pipeline", Client, Dialect, Record], Awaitable[Reply]]
 
 
 class Pipeline:
-    def __init__(self, config: Config, recorder: Recorder) -> None:
+    def __init__(
+        self, config: Config, accountant: Accountant, keyring: Keyring, recorder: Recorder
+    ) -> None:
         self._config = config
+        self._accountant = accountant
         self._recorder = recorder
         self._names = ModelNames(config.models)
-        self.keys = Keys(config, self._names)
+        self._keys = Keys(config, self._names, keyring)
+        self._gate = Gate(accountant, Tokenizers(config))
+        self._settler = Settler(config.slo)
         self.pool = Pool(config, self._names)
 
     async def relay(self, client: Client, dialect: Dialect, record: Record) -> Reply:
-        """The stages, in order. Any of them may raise a GatewayError."""
-        with record.stage("authenticate"):
-            tenant = self.keys.authenticate(client.headers)
-            record.tenant = tenant.name
+        """The stages, in order. Any of them may raise."""
+        tenant = await self._authenticate(client, record)
+        if dialect.metered and not tenant.unrestricted:
+            with record.stage("rate_limits"):
+                await self._gate.limit_rates(tenant, client.reply_headers)
 
         raw = await client.read_body(self._config.max_body_bytes)
         with record.stage("parse"):
             request = parse_request(dialect, tenant, raw, client.headers, client.query, self._names)
-            outgoing = prepare(request)
+            upstreams = self._serving(request, record)
 
-        with record.stage("route"):
-            upstream = self.pool.choose(request.model)
-            client.reply_headers["x-tokenweir-upstream"] = upstream.name
-            self._recorder.routed(record, request, upstream.name, self.pool.knows(request.model))
-
-        async with client.attended(self._config.keepalive_seconds if request.stream else None):
-            return await Call(request, outgoing, upstream, record).run(client)
+        async with client.attended():
+            with record.stage("reserve"):
+                context = context_of(request.model, upstreams)
+                terms = await self._gate.reserve(request, context, record)
+            with record.stage("route"):
+                call = self._call(request, terms, choose(upstreams), client, record)
+            return await call.run(client)
 
     async def serve(self, handler: Handler, client: Client, dialect: Dialect, route: str) -> None:
         """However `handler` ends, the request is settled once, before its last bytes go out."""
@@ -61,12 +76,16 @@ class Pipeline:
             error = _as_gateway_error(raised, record)
             body = dialect.error_frame(error) if client.streaming else dialect.error_body(error)
             reply = Reply(error.status, body, error.headers, error.code)
-        await self._recorder.finish(record, reply)
+        spend = Spend()
+        try:
+            with record.stage("settle"):
+                spend = await self._settler.settle(record, reply)
+        finally:
+            self._recorder.finish(record, reply, spend)
         await client.end(reply)
 
     async def models(self, client: Client, dialect: Dialect, record: Record) -> Reply:
-        tenant = self.keys.authenticate(client.headers)
-        record.tenant = tenant.name
+        tenant = await self._authenticate(client, record)
         async with client.attended():
             listed = await self.pool.list_models(client.headers)
         if isinstance(listed, Reply):
@@ -83,10 +102,40 @@ class Pipeline:
             return Reply(200, to_json(entry | {"id": wanted}))
         raise model_not_found(wanted)
 
+    async def _authenticate(self, client: Client, record: Record) -> Tenant:
+        with record.stage("authenticate"):
+            tenant, record.key = await self._keys.authenticate(client.headers)
+        record.tenant = tenant.name
+        return tenant
+
+    def _serving(self, request: Request, record: Record) -> list[Upstream]:
+        upstreams = self.pool.serving(request.model)
+        record.stream = request.stream
+        if is_known(request.model, upstreams):
+            record.model = request.model.name
+        return upstreams
+
+    def _call(
+        self, request: Request, terms: Terms, upstream: Upstream, client: Client, record: Record
+    ) -> Call:
+        outgoing = prepare(request, terms, upstream, self._accountant.secret)
+        record.output_cap = outgoing.imposed_cap or request.dialect.output_cap(request.body)
+        self._recorder.routed(record, upstream.name)
+        client.reply_headers["x-tokenweir-upstream"] = upstream.name
+        if outgoing.imposed_cap:
+            client.reply_headers["x-tokenweir-max-tokens"] = str(outgoing.imposed_cap)
+        if request.stream:
+            client.keep_alive(self._config.keepalive_seconds)
+        return Call(request, outgoing, upstream, record)
+
 
 def _as_gateway_error(raised: BaseException, record: Record) -> GatewayError:
     if isinstance(raised, GatewayError):
         return raised
+    if isinstance(raised, Refused):
+        return explain(raised)
+    if isinstance(raised, StoreUnavailable):
+        return store_unavailable()
     if isinstance(raised, asyncio.CancelledError):  # only a shutdown out of patience cancels
         return shutting_down()
     logger.error("Request %s failed", record.request_id, exc_info=raised)

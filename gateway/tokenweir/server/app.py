@@ -1,39 +1,39 @@
-"""The ASGI application: every route, and what lives as long as a worker does."""
+"""The ASGI application and its routes."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenweir.config.schema import Config
-from tokenweir.dialects import DIALECTS, dialect_of_caller
+from tokenweir.dialects import CHAT, DIALECTS, dialect_of_caller
 from tokenweir.dialects.base import Dialect
-from tokenweir.errors import GatewayError
+from tokenweir.errors import GatewayError, store_unavailable
 from tokenweir.relay.client import Client
 from tokenweir.relay.pipeline import Handler, Pipeline
 from tokenweir.reply import Reply
-from tokenweir.server import operations
-from tokenweir.telemetry.logs import LineWriter, notices_on_stderr
-from tokenweir.telemetry.metrics import Metrics
+from tokenweir.server import admin, operations
+from tokenweir.server.worker import Worker, running_worker
 from tokenweir.telemetry.record import OTHER, Record
-from tokenweir.telemetry.recorder import Recorder
-from tokenweir.upstreams.health import Health
+from tokenweir_budget import StoreUnavailable
 
-_STDOUT = 1
-_STARTUP_CHECK_SECONDS = 2
 _HEADERS_FOR_SCRIPTS = (
     "request-id",
     "retry-after",
     "retry-after-ms",
     "x-request-id",
     "x-should-retry",
+    "x-tokenweir-max-tokens",
     "x-tokenweir-upstream",
+    *(
+        f"x-ratelimit-{figure}-{unit}"
+        for figure in ("limit", "remaining", "reset")
+        for unit in ("requests", "tokens")
+    ),
 )
 
 
@@ -48,7 +48,7 @@ class _Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = Client(scope, receive, send)
         dialect = self.dialect or dialect_of_caller(client.path, client.headers)
-        await scope["state"]["pipeline"].serve(self.handler, client, dialect, self.route)
+        await scope["state"]["worker"].pipeline.serve(self.handler, client, dialect, self.route)
 
 
 async def _no_route(pipeline: Pipeline, client: Client, dialect: Dialect, record: Record) -> Reply:
@@ -60,21 +60,24 @@ async def _no_route(pipeline: Pipeline, client: Client, dialect: Dialect, record
     raise GatewayError(404, "not_found", message)
 
 
+async def _render(request: Request, raised: Exception) -> Response:
+    error = raised if isinstance(raised, GatewayError) else store_unavailable()
+    return Response(CHAT.error_body(error), error.status, error.headers, "application/json")
+
+
 def create_app(config: Config) -> ASGIApp:
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
-        metrics = Metrics(config.slo)
-        on_drop = metrics.dropped_log_lines.inc
-        with notices_on_stderr(on_drop), closing(LineWriter(_STDOUT, on_drop)) as log:
-            pipeline = Pipeline(config, Recorder(metrics, log))
-            async with aclosing(pipeline.pool):
-                health = Health(pipeline.pool.upstreams)
-                await health.refresh(_STARTUP_CHECK_SECONDS)
-                watching = asyncio.create_task(health.watch())
-                yield {"pipeline": pipeline, "metrics": metrics, "health": health}
-                watching.cancel()
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Worker]]:
+        async with running_worker(config) as worker:
+            yield {"worker": worker}
 
-    service = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
+    service = FastAPI(
+        lifespan=lifespan,
+        openapi_url=None,
+        redirect_slashes=False,
+        exception_handlers={GatewayError: _render, StoreUnavailable: _render},
+    )
+    service.include_router(admin.router)
     service.include_router(operations.router)
     for path in ("/v1/models", "/v1/models/{name:path}"):
         service.routes.append(

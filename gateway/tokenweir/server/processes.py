@@ -12,8 +12,10 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
+from tokenweir.admission.tokenizers import Tokenizers
 from tokenweir.config.schema import Config
 from tokenweir.server.listener import BACKLOG, allow_many_connections, listen
+from tokenweir.store import check_store
 from tokenweir.telemetry.shared_folder import FOLDER_VARIABLE, metrics_folder
 
 # Longer than SDKs and load balancers keep an idle connection, so that they close it first.
@@ -50,6 +52,7 @@ def serve(config: Config, host: str, port: int, workers: int) -> None:
         timeout_worker_healthcheck=_WORKER_PATIENCE_SECONDS,
     )
     with listen(host, port) as listener:
+        _try_slow_parts(config)
         if workers > 1:
             with metrics_folder(config.state_dir):
                 supervisor = _Workers(settings, [listener])
@@ -63,6 +66,12 @@ def serve(config: Config, host: str, port: int, workers: int) -> None:
             signal.signal(stop, server.handle_exit)
         _announce(listener)
         server.run([listener])
+
+
+def _try_slow_parts(config: Config) -> None:
+    """Here a failure is one line, rather than a traceback from each worker."""
+    Tokenizers(config)
+    check_store(config)
 
 
 def _announce(listener: socket.socket) -> None:

@@ -5,6 +5,7 @@ import os
 import select
 import threading
 import traceback
+from asyncio import CancelledError
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -59,8 +60,12 @@ class _NoticeHandler(logging.Handler):
         self._writer = writer
 
     def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        # uvicorn reports each task that a forced stop cancels, with a traceback.
+        if isinstance(error, CancelledError) or str(record.msg).endswith("CancelledError\n"):
+            return
         text = f"{record.levelname.lower()}: {record.getMessage().strip()}"
-        if record.exc_info and (error := record.exc_info[1]):
+        if error:
             # An exception's own message may quote a prompt; its type and place don't.
             frames = "".join(traceback.format_tb(error.__traceback__))
             text += f" with {type(error).__name__}\n{frames.rstrip()}"
@@ -69,7 +74,8 @@ class _NoticeHandler(logging.Handler):
 
 @contextmanager
 def notices_on_stderr(on_drop: Callable[[int], None]) -> Iterator[None]:
-    logging.getLogger("tokenweir").setLevel(logging.INFO)
+    for ours in ("tokenweir", "tokenweir_budget"):
+        logging.getLogger(ours).setLevel(logging.INFO)
     with closing(LineWriter(_STDERR, on_drop)) as writer:
         handler = _NoticeHandler(writer)
         logging.root.addHandler(handler)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tokenweir.dialects.base import Reading, Usage
-from tokenweir_budget import estimate_tokens
+from tokenweir_budget.counting.estimate import estimate_tokens
 
 # A process that wakes for every chunk has cold caches, so work done in batches costs far less.
 _GAPS_A_BATCH = 32
@@ -21,8 +21,11 @@ class Meter:
     arrived_at: float
     observe_ttft: Callable[[float], None] = _ignore
     observe_gap: Callable[[float], None] = _ignore
+    sent_at: float = 0
     # False if the upstream was never asked, or refused: then nothing was spent.
     upstream_worked: bool = False
+    trusts_usage: bool = True
+    stored_as: str | None = None
     # Once a slow reader has held the stream up, its gaps no longer describe the upstream.
     paced_by_client: bool = False
     reported: Usage = field(default_factory=Usage)
@@ -37,7 +40,9 @@ class Meter:
         if reading.text:
             self._texts.append(reading.text)
         if reading.usage:
-            self._report(reading.usage)
+            self.stored_as = reading.stored_as or self.stored_as
+            if self.trusts_usage:
+                self._report(reading.usage)
         if not reading.text or streamed_at is None:
             return
         if not self.first_token_at:

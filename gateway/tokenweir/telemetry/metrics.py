@@ -69,6 +69,10 @@ class Metrics:
             "estimated_tokens", "The part of tokens_total that is an estimate", "tenant model kind"
         )
         self.cost = counter("cost_usd", "Tokens times the configured prices", "tenant model")
+        self.overruns = counter(
+            "reservation_overruns", "Requests that used more than was reserved", "tenant model"
+        )
+        self.expired_leases = counter("leases_expired", "Charged in full for a crash", "")[()]
         self.dropped_log_lines = counter("log_lines_dropped", "Lines that nobody read", "")[()]
 
         # With a bucket edge on each SLO, the share of requests that meet it is exact.

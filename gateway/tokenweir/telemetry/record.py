@@ -2,12 +2,24 @@
 
 from dataclasses import dataclass, field
 from time import perf_counter
+from typing import NamedTuple
 
-from tokenweir.request import Request
+from tokenweir.admission.sizing import Sizing
 from tokenweir.telemetry.meter import Meter
+from tokenweir_budget import Tally
+from tokenweir_budget.reservation import Reservation
 
 # The label for whatever the config and the upstreams don't name.
 OTHER = "other"
+
+
+class Spend(NamedTuple):
+    used: Tally = Tally()
+    # The parts of it that the upstream didn't report.
+    estimated_input: int = 0
+    estimated_output: int = 0
+    priced: bool = False
+    over_reservation: bool = False
 
 
 @dataclass(slots=True)
@@ -18,7 +30,11 @@ class Record:
     tenant: str = OTHER
     model: str = OTHER
     upstream: str | None = None
-    request: Request | None = None
+    key: str = ""
+    stream: bool = False
+    output_cap: int | None = None
+    sizing: Sizing | None = None
+    reservation: Reservation | None = None
     stages: dict[str, float] = field(default_factory=dict)
 
     def stage(self, name: str) -> "_Stopwatch":

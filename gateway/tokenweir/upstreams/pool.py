@@ -18,29 +18,25 @@ class Pool:
             Upstream(upstream, names, anonymous=not config.tenants) for upstream in config.upstreams
         ]
 
-    def choose(self, model: Model) -> Upstream:
-        """The least busy of the ready upstreams that have the model."""
-
-        def drawbacks(upstream: Upstream) -> tuple[bool, bool, int]:
-            return not _has(upstream, model), not upstream.ready, upstream.in_flight
-
+    def serving(self, model: Model) -> list[Upstream]:
+        """Those that have the model, or else those that take any."""
         willing = [upstream for upstream in self.upstreams if upstream.accepts(model)]
         if not willing:
             raise model_not_found(model.name)
-        return min(willing, key=drawbacks)
-
-    def knows(self, model: Model) -> bool:
-        return model.configured or any(_has(upstream, model) for upstream in self.upstreams)
+        return [upstream for upstream in willing if _has(upstream, model)] or willing
 
     async def list_models(self, headers: Mapping[str, str]) -> dict[str, Json] | Reply:
         """Every name that a client can ask for, with the upstream's own entry where it has one."""
-        answers = await asyncio.gather(*(_listing(each, headers) for each in self.upstreams))
+        asked = [upstream for upstream in self.upstreams if upstream.ready] or self.upstreams
+        fetched = await asyncio.gather(*(each.try_fetching_models(headers) for each in asked))
+        # One without a model list still serves the configured names.
+        answers = [{} if isinstance(a, Reply) and a.status == 404 else a for a in fetched]
         if not any(isinstance(answer, dict) for answer in answers):
             if isinstance(answers[0], GatewayError):
                 raise answers[0]
             return answers[0]
         entries: dict[str, Json] = {}
-        for upstream, listed in zip(self.upstreams, answers, strict=True):
+        for upstream, listed in zip(asked, answers, strict=True):
             if isinstance(listed, dict):
                 for name in (*self._names.published, *listed, *sorted(upstream.assigned or ())):
                     model = self._names.resolve(name)
@@ -57,10 +53,15 @@ def _has(upstream: Upstream, model: Model) -> bool:
     return model.upstream_name in upstream.listed or model.name in (upstream.assigned or ())
 
 
-async def _listing(
-    upstream: Upstream, headers: Mapping[str, str]
-) -> dict[str, Json] | Reply | GatewayError:
-    try:
-        return await upstream.fetch_models(headers)
-    except GatewayError as error:
-        return error
+def is_known(model: Model, upstreams: list[Upstream]) -> bool:
+    return model.configured or _has(upstreams[0], model)
+
+
+def context_of(model: Model, upstreams: list[Upstream]) -> int | None:
+    if model.settings.context_tokens:
+        return model.settings.context_tokens
+    return min(filter(None, (upstream.context_of(model) for upstream in upstreams)), default=None)
+
+
+def choose(upstreams: list[Upstream]) -> Upstream:
+    return min(upstreams, key=lambda upstream: (not upstream.ready, upstream.in_flight))

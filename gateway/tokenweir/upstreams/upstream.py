@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pydantic_core import from_json
 
 from tokenweir.config.schema import UpstreamConfig, UpstreamKind
-from tokenweir.dialects.base import MALFORMED
+from tokenweir.dialects.base import MALFORMED, count
 from tokenweir.dialects.content import Json
 from tokenweir.errors import GatewayError, upstream_timeout, upstream_unavailable
 from tokenweir.models import Model, ModelNames
@@ -25,14 +25,29 @@ class Upstream:
         self.transport = Transport(config)
         self.assigned = names.select(config.models)
         self.listed: dict[str, Json] = {}
+        self.kind: UpstreamKind = config.kind or "openai"
         self.ready = False
         self.in_flight = 0
         self._takes_client_credential = anonymous and config.api_key is None
+        self._wants_client_credential = False
+        self._listing: asyncio.Task[object] | None = None
 
     @property
-    def kind(self) -> UpstreamKind:
-        owner = next((str(entry.get("owned_by")) for entry in self.listed.values()), "")
-        return self.config.kind or _KIND_BY_OWNER.get(owner, "openai")
+    def may_be_vllm(self) -> bool:
+        return self.kind == "vllm" or not (self.config.kind or self.listed)
+
+    def context_of(self, model: Model) -> int:
+        """Zero if it doesn't say."""
+        entry = self.listed.get(model.upstream_name)
+        if not entry and self.kind == "llamacpp":  # it serves its model under any name
+            entry = next(iter(self.listed.values()), None)
+        return count(entry, "max_model_len") or count(entry and entry.get("meta"), "n_ctx")
+
+    def answered(self, received: Mapping[str, str]) -> None:
+        """An upstream that refuses our checks will list its models to a client that it serves."""
+        if self._wants_client_credential:
+            self._wants_client_credential = False
+            self._listing = asyncio.create_task(self.try_fetching_models(received))
 
     def accepts(self, model: Model) -> bool:
         return self.assigned is None or model.name in self.assigned
@@ -58,7 +73,7 @@ class Upstream:
         relayed = headers.to_client(response.headers) | {"x-tokenweir-upstream": self.name}
         return Reply(status, await response.read_all(), relayed, "upstream_error")
 
-    async def fetch_models(self, received: Mapping[str, str]) -> dict[str, Json] | Reply:
+    async def _fetch_models(self, received: Mapping[str, str]) -> dict[str, Json] | Reply:
         """Its model list by id, or its refusal of the client's credential."""
         try:
             async with asyncio.timeout(self.config.timeouts.connect + 5):
@@ -72,16 +87,24 @@ class Upstream:
         except TimeoutError:
             raise upstream_timeout(self.name, "did not list its models in time") from None
 
+    async def try_fetching_models(
+        self, received: Mapping[str, str]
+    ) -> dict[str, Json] | Reply | GatewayError:
+        try:
+            return await self._fetch_models(received)
+        except GatewayError as error:
+            return error
+
     async def check(self) -> str:
         """Bring `ready` up to date, and describe the upstream in one line."""
-        try:
-            answer = await self.fetch_models({})
-        except GatewayError as error:
+        answer = await self.try_fetching_models({})
+        if isinstance(answer, GatewayError):
             self.ready = False
-            return f"{error.message} It is at {self.config.url}"
+            return f"{answer.message} It is at {self.config.url}"
         if isinstance(answer, Reply):
             # It may want the client's key, or have no model list, and serve all the same.
             self.ready = answer.status < 500
+            self._wants_client_credential = answer.status in (401, 403)
             return f"Upstream {self.name!r} answers {answer.status} at {self.config.url}/models"
         self.ready = True
         return f"Upstream {self.name!r} ({self.kind}) is ready at {self.config.url}"
@@ -92,4 +115,6 @@ class Upstream:
             self.listed = {str(entry["id"]): entry for entry in entries}
         except MALFORMED:
             raise upstream_unavailable(self.name, "sent no model list; check its url") from None
+        owner = next((str(entry.get("owned_by")) for entry in self.listed.values()), "")
+        self.kind = self.config.kind or _KIND_BY_OWNER.get(owner, "openai")
         return self.listed

@@ -1,0 +1,1 @@
+"""What operators do through /admin and the CLI alike. A mistake raises ValueError."""

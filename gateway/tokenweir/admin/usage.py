@@ -1,0 +1,83 @@
+"""The ledger, summed the way an operator asks for it."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from tokenweir.dialects.content import Json
+from tokenweir.moments import iso, parse_moment
+from tokenweir_budget import Accountant, Tally
+from tokenweir_budget.periods import period_starts
+from tokenweir_budget.stores.base import UsageRow
+from tokenweir_budget.tally import NANO_USD
+
+GROUPS: dict[str, Callable[[UsageRow], str]] = {
+    "tenant": lambda row: row.source.tenant,
+    "key": lambda row: row.source.key,
+    "model": lambda row: row.source.model,
+    "hour": lambda row: iso(period_starts(row.bucket)["hour"]),
+    "day": lambda row: iso(row.bucket)[:10],
+    "month": lambda row: iso(row.bucket)[:7],
+}
+
+
+def parse_groups(by: str | None) -> list[str]:
+    groups = list(dict.fromkeys(name.strip() for name in by.split(","))) if by else []
+    if not set(groups) <= GROUPS.keys():
+        raise ValueError(f"`by` takes any of {','.join(GROUPS)}")
+    return groups
+
+
+async def usage_report(
+    accountant: Accountant,
+    tenants: Iterable[str],
+    since: str | None,
+    until: str | None,
+    groups: Sequence[str],
+) -> Json:
+    span = _moment("since", since, 0), _moment("until", until, math.inf)
+    return await asyncio.to_thread(_report, await accountant.usage(*span), tenants, groups)
+
+
+def figures(used: Tally) -> Json:
+    return {
+        "requests": used.requests,
+        "input_tokens": used.input_tokens,
+        "cached_input_tokens": used.cached_input_tokens,
+        "output_tokens": used.output_tokens,
+        "usd": used.nano_usd / NANO_USD,
+        "estimated_requests": used.estimated_requests,
+        "saved_tokens": {
+            "cache": used.saved_cache,
+            "tables": used.saved_tables,
+            "prose": used.saved_prose,
+            "history": used.saved_history,
+        },
+    }
+
+
+def _moment(name: str, given: str | None, default: float) -> float:
+    try:
+        return parse_moment(given, ahead=False) if given else default
+    except ValueError as error:
+        raise ValueError(f"`{name}` {error}") from None
+
+
+def _report(rows: list[UsageRow], tenants: Iterable[str], groups: Sequence[str]) -> Json:
+    by_tenant = {(name,): Tally() for name in tenants} | _sums(rows, ["tenant"])
+    report: Json = {"tenants": {name: figures(used) for (name,), used in by_tenant.items()}}
+    if groups:
+        report["rows"] = [
+            dict(zip(groups, names, strict=True)) | figures(used)
+            for names, used in sorted(_sums(rows, groups).items())
+        ]
+    return report
+
+
+def _sums(rows: list[UsageRow], groups: Sequence[str]) -> dict[tuple[str, ...], Tally]:
+    sums: dict[tuple[str, ...], Tally] = defaultdict(Tally)
+    for row in rows:
+        names = tuple(GROUPS[group](row) for group in groups)
+        sums[names] = sums[names].plus(row.used)
+    return sums

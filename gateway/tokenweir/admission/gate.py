@@ -1,0 +1,95 @@
+"""Lets a request in: rate limits first, then token caps and its reservation."""
+
+from tokenweir.admission import refusals
+from tokenweir.admission.sizing import Sizing
+from tokenweir.admission.terms import Terms, wanted_cap, within_context
+from tokenweir.admission.tokenizers import Tokenizers
+from tokenweir.auth import Tenant
+from tokenweir.request import Request
+from tokenweir.telemetry.record import Record
+from tokenweir_budget import Accountant, Demand, Price, Source
+from tokenweir_budget.reservation import Reservation
+
+
+class Gate:
+    """If a limit can't be checked, StoreUnavailable refuses the request."""
+
+    def __init__(self, accountant: Accountant, tokenizers: Tokenizers) -> None:
+        self._accountant = accountant
+        self._tokenizers = tokenizers
+
+    async def limit_rates(self, tenant: Tenant, reply_headers: dict[str, str]) -> None:
+        rates = await self._accountant.take_rates(tenant.name, tenant.allowance)
+        reply_headers |= refusals.rate_headers(rates)
+        if rates.refusal:
+            raise rates.refusal
+
+    async def reserve(self, request: Request, context: int | None, record: Record) -> Terms:
+        """Leaves the reservation in `record`, to be settled even if this raises."""
+        if not request.dialect.metered:
+            return Terms()
+        source = Source(record.tenant, record.key, record.model)
+        reservation = self._accountant.reservation(source, request.tenant.allowance)
+        sizing = Sizing(request, self._tokenizers.of(record.model), context)
+        record.reservation, record.sizing = reservation, sizing
+
+        cap = wanted_cap(request)
+        sizing.earlier = await self._earlier_tokens(request)
+        if not request.tenant.policy.measures_prompts:
+            await reservation.reserve(Demand(0))
+            return Terms()
+        await _refuse_oversized(sizing)
+        return await _reserve_worst_case(reservation, sizing, cap)
+
+    async def _earlier_tokens(self, request: Request) -> int | None:
+        """The size of the stored conversation that the request continues; None if unknown."""
+        if not (earlier_id := request.dialect.continues(request.body)):
+            return 0
+        tenant = request.tenant
+        if tenant.unrestricted:
+            return None
+        tokens = await self._accountant.response_tokens(tenant.name, earlier_id)
+        if tokens is None and not tenant.anonymous:
+            raise refusals.unknown_response()
+        return tokens or None
+
+
+async def _refuse_oversized(sizing: Sizing) -> None:
+    limits, bound = sizing.request.tenant.policy.limits, await sizing.bound()
+    if (most := limits.max_input_tokens) and bound.longest_likely > most:
+        tokens = (await sizing.count()).longest_likely
+        if tokens > most:
+            raise refusals.oversized(tokens, limits)
+
+
+async def _reserve_worst_case(reservation: Reservation, sizing: Sizing, cap: int | None) -> Terms:
+    request, price = sizing.request, _price(sizing.request)
+    choices = request.dialect.choices(request.body)
+
+    def terms() -> Terms:
+        return within_context(request, cap, sizing.size, sizing.context)
+
+    def demand() -> Demand:
+        size, (per_choice, context_will_do) = sizing.size, terms()
+        if context_will_do and sizing.context:
+            per_choice = max(sizing.context - size.longest_likely, 1)
+        return Demand(size.most, per_choice or 0, choices, price, size.least)
+
+    async def recount() -> Demand:
+        await sizing.count()
+        return demand()
+
+    if terms() != Terms(cap):  # on the bound, which cuts nobody
+        await sizing.count()
+    granted = await reservation.reserve(demand(), recount)
+    if granted.cap < demand().cap:
+        return Terms(min(granted.cap, terms().cap or granted.cap))
+    return terms()
+
+
+def _price(request: Request) -> Price:
+    given = request.model.settings.price
+    incomplete = not given or (request.dialect.generates and given.output is None)
+    if incomplete and request.tenant.policy.budgets_money:
+        raise refusals.unpriced(request.model.name)
+    return request.model.price or Price()

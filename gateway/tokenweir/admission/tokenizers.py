@@ -1,0 +1,58 @@
+"""The tokenizer for each model, and what the upstream's own counts have taught about it."""
+
+from tokenweir.config.schema import Config
+from tokenweir.errors import SetupError
+from tokenweir_budget.counting.counter import Count, template_allowance
+from tokenweir_budget.counting.estimate import estimate_tokens
+from tokenweir_budget.counting.vocabularies import DEFAULT_ENCODING, Vocabulary, load_vocabulary
+
+# In a shorter prompt, a difference is the template's rather than the vocabulary's.
+_TELLING_TOKENS = 256
+
+
+class Tokenizer:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.template_allowance = template_allowance(vocabulary)
+        self._last_miss: dict[str, tuple[int, int]] = {}
+
+    def learn(self, tenant: str, counted: int, billed: int) -> None:
+        self._last_miss[tenant] = (counted, max(billed - counted, 0))
+
+    def corrected(self, tenant: str, count: Count) -> Count:
+        """Raised by what the tenant's last count fell short, as its prompts tend to be alike."""
+        counted, missed = self._last_miss.get(tenant, (1, 0))
+        in_proportion = missed * count.likely // counted
+        at_most = in_proportion if counted >= _TELLING_TOKENS else missed
+        return Count(count.likely + min(missed, at_most), count.most + at_most)
+
+
+class Tokenizers:
+    def __init__(self, config: Config) -> None:
+        """Loads them all, which takes a second or a download; raises SetupError."""
+        # A gateway that limits nothing makes do with an estimate, and saves the memory.
+        limits = any(policy.measures_prompts for policy in config.policies.values())
+        self._stand_in = (
+            load_vocabulary(DEFAULT_ENCODING) if limits else Vocabulary(estimate_tokens)
+        )
+        self._by_model = {
+            name: Tokenizer(_load(name, model.tokenizer))
+            for name, model in config.models.items()
+            if model.tokenizer
+        }
+
+    def of(self, model_label: str) -> Tokenizer:
+        if model_label not in self._by_model:
+            self._by_model[model_label] = Tokenizer(self._stand_in)
+        return self._by_model[model_label]
+
+
+def _load(model: str, tokenizer: str) -> Vocabulary:
+    try:
+        return load_vocabulary(tokenizer)
+    except Exception as error:  # the hub's, the parser's and the template's have no common base
+        cause = str(error).strip().partition("\n")[0]
+        raise SetupError(
+            f"models.{model}.tokenizer: cannot load {tokenizer} ({cause}); name a hub id (a gated "
+            "one needs HF_TOKEN), a folder that holds tokenizer.json, o200k_base or cl100k_base"
+        ) from None

@@ -1,0 +1,44 @@
+"""A part of the config file that refuses keys it doesn't know."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic_core import PydanticCustomError
+
+
+def mistake(message: str, *place: str | int) -> PydanticCustomError:
+    """An error at `place`, a path below the section that raises it."""
+    return PydanticCustomError("placed", "{message}", {"message": message, "place": place})
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, str_strip_whitespace=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if given is None:  # a heading whose lines are all commented out
+            return {}
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                # What follows a colon that lacks its space may be a secret.
+                name, colon, _ = str(key).partition(":")
+                fix = "put a space after its colon" if colon else _suggest(name, cls.model_fields)
+                raise mistake(f"unknown key; {fix}", name)
+        return given
+
+    def overlaid(self, other: "Section") -> Self:
+        """With the keys that `other` sets: maps merge, and lists replace."""
+        changes = {}
+        for key in other.model_fields_set & type(self).model_fields.keys():
+            ours, theirs = getattr(self, key), getattr(other, key)
+            changes[key] = ours.overlaid(theirs) if isinstance(ours, Section) else theirs
+        return self.model_copy(update=changes)
+
+
+def _suggest(key: str, known: Iterable[str]) -> str:
+    if nearest := get_close_matches(key.lower(), known, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return f"remove it or use one of: {', '.join(known)}"

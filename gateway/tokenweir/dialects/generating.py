@@ -1,0 +1,123 @@
+"""What the dialects that generate text have in common: caps, choices, stops and conversations."""
+
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from tokenweir.config.schema import UpstreamKind
+from tokenweir.dialects.base import Dialect, Shape, count
+from tokenweir.dialects.content import Json, add_turns, content_text
+from tokenweir_budget.counting.prompt import Prompt
+
+Cap = Annotated[int, Field(le=2**31)] | None
+Choices = Annotated[int, Field(le=100_000)] | None
+
+# llama.cpp obeys its own names for a cap and for `n` on every route.
+_LLAMACPP_CAP = "n_predict"
+_CHOICES_FIELDS = ("n", "best_of", "n_cmpl")
+_MOST_STOPS_FOR_OPENAI = 4
+# A stop sequence would cut the JSON or the tool call that these ask for.
+_CONSTRAINING_FIELDS = (
+    *("tools", "functions", "structured_outputs", "json_schema", "grammar", "output_format"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+)
+# Some servers or templates write these into the prompt.
+_SIDE_FIELDS = (
+    *("functions", "documents", "chat_template_kwargs", "previous_input_messages"),
+    *("response_format", "text", "output_config", "output_format", "prediction"),
+)
+# With these, the request no longer tells what the model reads.
+_UNSEEN_FIELDS = ("conversation", "chat_template", "mm_processor_kwargs", "prompt_embeds")
+# Types of tool that the client runs; the server runs any other itself.
+_CLIENT_TOOLS = (
+    *("function", "custom", "namespace", "local_shell", "apply_patch"),
+    *("bash_", "text_editor_", "computer", "memory_"),
+)
+_ASSUMED_TOOL_CALLS = 4
+
+
+class GeneratingShape(Shape):
+    stream: bool | None = None
+    tools: list[Any] | None = None
+    max_tokens: Cap = None
+    max_completion_tokens: Cap = None
+    n_predict: Cap = None
+    min_tokens: Cap = None
+    n: Choices = None
+    best_of: Choices = None
+    n_cmpl: Choices = None
+
+
+class Generating(Dialect):
+    generates = True
+    # The first is the one that every upstream obeys.
+    cap_fields: ClassVar[tuple[str, ...]] = ("max_tokens",)
+    stop_field: ClassVar[str | None] = "stop"
+
+    def passes(self, body: Json) -> int:
+        hosted = [tool for tool in body.get("tools") or () if _is_hosted(tool)]
+        if not hosted and body.get("web_search_options") is None:
+            return 1
+        uses = sum(count(tool, "max_uses") or _ASSUMED_TOOL_CALLS for tool in hosted)
+        return 1 + (count(body, "max_tool_calls") or uses or _ASSUMED_TOOL_CALLS)
+
+    def choices(self, body: Json) -> int:
+        return max(1, *(body.get(field) or 1 for field in _CHOICES_FIELDS))
+
+    def output_cap(self, body: Json) -> int | None:
+        # Servers differ on which of several wins. To llama.cpp, -1 means no cap.
+        caps = list(self._caps(body).values())
+        return max(caps) if caps and min(caps) > 0 else None
+
+    def with_output_cap(self, body: Json, cap: int, kind: UpstreamKind) -> Json:
+        caps = {field: own if 0 < own < cap else cap for field, own in self._caps(body).items()}
+        obeyed = self.cap_fields_for(kind)
+        if caps.keys().isdisjoint(obeyed):
+            caps[obeyed[0]] = cap
+        if (body.get("min_tokens") or 0) > cap:
+            caps["min_tokens"] = cap
+        return body if caps.items() <= body.items() else body | caps
+
+    def cap_fields_for(self, kind: UpstreamKind) -> tuple[str, ...]:
+        """The fields that this kind of upstream obeys, the best first."""
+        return self.cap_fields[:1]
+
+    def with_stops(self, body: Json, stops: list[str], kind: UpstreamKind) -> Json:
+        if not self.stop_field or _is_constrained(body):
+            return body
+        given = body.get(self.stop_field) or []
+        own = [given] if isinstance(given, str) else given
+        added = [stop for stop in stops if stop not in own]
+        if kind == "openai":
+            added = added[: max(0, _MOST_STOPS_FOR_OPENAI - len(own))]
+        return body | {self.stop_field: own + added} if added else body
+
+    def _caps(self, body: Json) -> dict[str, int]:
+        fields = (*self.cap_fields, _LLAMACPP_CAP)
+        return {field: body[field] for field in fields if body.get(field) is not None}
+
+
+def conversation(body: Json, messages: list[Any], system: Any = None) -> Prompt:
+    tools = body.get("tools")
+    prompt = Prompt(tools=tools if isinstance(tools, list) else [], plain=not tools)
+    add_turns(prompt, [{"role": "system", "content": system}, *messages] if system else messages)
+    for field in _SIDE_FIELDS:
+        if body.get(field):
+            prompt.texts.append(content_text(prompt, [{field: body[field]}]))
+    prompt.unseen |= hides_input(body)
+    return prompt
+
+
+def hides_input(body: Json) -> bool:
+    return any(map(body.get, _UNSEEN_FIELDS))
+
+
+def _is_hosted(tool: Any) -> bool:
+    kind = tool.get("type") if isinstance(tool, dict) else None
+    return isinstance(kind, str) and not kind.startswith(_CLIENT_TOOLS)
+
+
+def _is_constrained(body: Json) -> bool:
+    config = body.get("output_config")
+    wanted = body.get("response_format") or (isinstance(config, dict) and config.get("format"))
+    return bool(wanted and wanted != {"type": "text"}) or any(map(body.get, _CONSTRAINING_FIELDS))
