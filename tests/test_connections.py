@@ -10,12 +10,16 @@ from tests.support import wire
 from tests.support.clients import post
 from tests.support.gateway import eventually, running_gateway, unused_port
 from tests.support.upstream import FakeUpstream, head, json_reply
+from tokenweir.config.load import upstream_from_url
 
 
-@pytest.mark.parametrize(
-    ("suffix", "prefix"),
-    [("", ""), ("/", ""), ("/v1", ""), ("/v1/", ""), ("/team", "/team"), ("/team/v1/", "/team")],
-)
+@pytest.mark.parametrize("suffix", ["", "/", "/v1", "/v1/"])
+@pytest.mark.parametrize("root", ["http://gpu:8000", "https://gpu/team"])
+def test_every_spelling_of_a_url_means_the_same(root, suffix):
+    assert upstream_from_url(root + suffix).url == f"{root}/v1"
+
+
+@pytest.mark.parametrize(("suffix", "prefix"), [("", ""), ("/team/v1/", "/team")])
 def test_an_upstream_url_alone_is_a_complete_setup(upstream, tmp_path, suffix, prefix):
     with running_gateway(None, tmp_path, "--upstream", upstream.url + suffix) as gateway:
         assert post(gateway).json() == wire.ANSWERS[wire.CHAT]

@@ -57,3 +57,9 @@ def test_links_lead_somewhere(page):
         target = (page.parent / path if path else page).read_text()
         headings = re.findall(r"^#+ (.*)", target.replace("`", ""), re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_library_example_prints_what_it_says(tmp_path):
+    (code,) = examples("docs/architecture.md", "python")
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert f"# {printed}" in code

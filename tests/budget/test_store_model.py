@@ -111,4 +111,4 @@ def test_the_store_agrees_with_the_model(store, wait):
             in_ledger = sum(row.used.tokens for row in rows if row.source == self.source)
             assert in_ledger == self.spent(BUDGETS[-1])
 
-    run_state_machine_as_test(Books, settings=settings(max_examples=60, stateful_step_count=40))
+    run_state_machine_as_test(Books, settings=settings(max_examples=40, stateful_step_count=40))

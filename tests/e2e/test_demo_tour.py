@@ -40,6 +40,9 @@ def test_the_tour_shows_real_answers_and_figures(obtainable_model):
         r"model +smollm2",
         r"status +499",
         r"[1-9]\d* in, [1-9]\d* out +tokenweir_estimated_tokens_total",
+        r"held +[1-9]\d* tokens",
+        r"charged +[1-9]\d* tokens",
+        r"RateLimitError +error.code insufficient_quota",
         r"BadRequestError +error.code invalid_request",
         r"status +400",
     ):

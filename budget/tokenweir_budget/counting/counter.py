@@ -13,8 +13,9 @@ _SLICE = 8192
 _MOST_CHARACTERS = 4_000_000
 _TURN_TOKENS = 3
 _TEMPLATE_ALLOWANCE = 512
-# A start and an end token.
-_OWN_MARGIN = 2
+# Start and end tokens, and a server whose copy of the tokenizer splits a little differently.
+_OWN_MARGIN = 8
+_OWN_SHARE = 32
 # Another vocabulary, a default system prompt, or a server's own layout of tool calls.
 _STAND_IN_MARGIN = 64
 _STAND_IN_SHARE = 4
@@ -49,7 +50,9 @@ def count_prompts(vocabulary: Vocabulary, prompts: Sequence[Prompt]) -> list[Cou
             tokens += _count(vocabulary, piece) if characters_left > 0 else _bytes(piece)
         exact = vocabulary.own and prompt.plain and (rendered is not None or not prompt.turns)
         template = _STAND_IN_MARGIN if prompt.wrapped else _OWN_MARGIN
-        margin = _OWN_MARGIN if exact else template + tokens // _STAND_IN_SHARE
+        margin = (
+            _OWN_MARGIN + tokens // _OWN_SHARE if exact else template + tokens // _STAND_IN_SHARE
+        )
         counts.append(Count(tokens + prompt.token_ids, tokens + prompt.token_ids + margin))
     return counts
 

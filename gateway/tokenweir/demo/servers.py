@@ -13,6 +13,7 @@ from tokenweir.demo.server_process import HOST, ServerProcess, free_port, server
 
 MODEL = "smollm2"
 ALIAS = "gpt-4o"
+DAILY_TOKENS = 1_000_000
 
 _SLOTS = 2
 _TOKENS_PER_SLOT = 2048
@@ -45,6 +46,7 @@ def gateway_server(upstream_url: str, port: int, folder: Path) -> Iterator[Serve
         "state_dir": str(folder / "state"),
         "upstreams": [{"name": "llamacpp", "url": f"{upstream_url}/v1"}],
         "models": {MODEL: {"aliases": [ALIAS]}},
+        "policy": {"budgets": [{"tokens": DAILY_TOKENS, "per": "day"}]},
     }
     config = folder / "tokenweir.yaml"
     config.write_text(yaml.safe_dump(settings, sort_keys=False))

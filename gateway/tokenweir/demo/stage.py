@@ -39,6 +39,9 @@ class Stage:
         """What the step's request added to /metrics."""
         return growth_since(self._last_reading, self._gateway_url)
 
+    def gauge(self, name: str) -> float:
+        return scrape(self._gateway_url).total(name)
+
     def say(self, speaker: str, words: str) -> None:
         self._console.print(_speech(speaker, words))
 

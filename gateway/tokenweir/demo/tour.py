@@ -1,14 +1,16 @@
 """The tour: a few requests from the OpenAI SDK, and what the gateway did with each."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
+from typing import cast
 
 import openai
 from openai.types.chat import ChatCompletionChunk
 from rich.console import Console
 
 from tokenweir.demo.readings import Reading
-from tokenweir.demo.servers import ALIAS, MODEL
+from tokenweir.demo.servers import ALIAS, DAILY_TOKENS, MODEL
 from tokenweir.demo.stage import Fact, Stage, header_fact
 
 
@@ -75,6 +77,32 @@ def hang_up(stage: Stage) -> None:
     )
 
 
+def spend_from_a_budget(stage: Stage) -> None:
+    stage.begin(
+        "A budget",
+        f"There are {DAILY_TOKENS:,} tokens a day. A request's worst case is held while it runs, "
+        "and its real usage is charged when it ends.",
+    )
+    question = "Tell me a long story about a mill."
+    stage.say("you", question)
+    ask = partial(
+        stage.client.chat.completions.create,
+        model=MODEL,
+        messages=[{"role": "user", "content": question}],
+        temperature=0,
+    )
+    stream = ask(max_tokens=30, stream=True)
+    held = _budget_fact("held", stage.gauge, "reserved")
+    stage.say_streamed(MODEL, _text_of(cast(Iterable[ChatCompletionChunk], stream)))
+    charged = _budget_fact("charged", stage.metrics().total, "used")
+    stage.say("you", "The same again, with n=10000")
+    try:
+        ask(n=10_000)
+    except openai.RateLimitError as error:
+        stage.say("gateway", error.response.json()["error"]["message"])
+        stage.show(held, charged, Fact("raised", type(error).__name__, f"error.code {error.code}"))
+
+
 def send_a_bad_request(stage: Stage) -> None:
     stage.begin("A bad request", "It is refused at the door, in the form that the SDK expects.")
     stage.say("you", 'max_tokens="plenty"')
@@ -96,6 +124,7 @@ STEPS: list[Callable[[Stage], None]] = [
     stream_an_answer,
     use_an_alias,
     hang_up,
+    spend_from_a_budget,
     send_a_bad_request,
 ]
 
@@ -125,6 +154,11 @@ def _latency(label: str, metrics: Reading, histogram: str) -> Fact:
 def _tokens(metrics: Reading, counter: str) -> Fact:
     prompt, answer = (metrics.total(counter, kind=kind) for kind in ("input", "output"))
     return Fact("tokens", f"{prompt:.0f} in, {answer:.0f} out", counter)
+
+
+def _budget_fact(label: str, read: Callable[[str], float], figure: str) -> Fact:
+    gauge = f"tokenweir_budget_{figure}"
+    return Fact(label, f"{read(gauge):.0f} tokens", gauge)
 
 
 def _request_label(label: str, metrics: Reading) -> Fact:

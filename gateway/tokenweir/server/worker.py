@@ -1,6 +1,7 @@
 """What lives as long as one worker process does."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from dataclasses import dataclass
@@ -51,6 +52,7 @@ async def running_worker(config: Config) -> AsyncIterator[Worker]:
         await health.refresh(_STARTUP_CHECK_SECONDS)
         stack.callback(asyncio.create_task(health.watch()).cancel)
         stack.push_async_callback(_let_requests_settle, recorder)
+        gc.freeze()  # so that no later collection stops to walk all that start-up loaded
         yield Worker(config, pipeline, accountant, keyring, OperatorKeys(config), metrics, health)
 
 
