@@ -81,7 +81,7 @@ def replicas(start_gateway, store_config):
 
 
 def test_of_twenty_at_once_only_the_one_that_fits_is_served(replicas, upstream):
-    pair = replicas(150)
+    pair = replicas(200)
     upstream.next_answer(1, *json_reply(wire.billed(15, 100)))
     with ThreadPoolExecutor(20) as threads:
         replies = list(threads.map(lambda acme: acme.post(max_tokens=100), pair * 10))
@@ -90,7 +90,7 @@ def test_of_twenty_at_once_only_the_one_that_fits_is_served(replicas, upstream):
 
 
 def test_workers_share_one_budget(replicas, upstream):
-    (acme,) = replicas(2000, 1, "--workers", "3")
+    (acme,) = replicas(2050, 1, "--workers", "3")
     for _ in range(60):
         upstream.next_answer(0.05, *json_reply(wire.billed(15, 85)))
     with ThreadPoolExecutor(30) as threads:
@@ -163,7 +163,7 @@ def test_a_cap_is_lowered_to_fit_and_then_the_budget_is_spent(tenant, upstream):
         sdk.chat.completions.create(**wire.REQUESTS[wire.CHAT])
     assert raised.value.code == "insufficient_quota"
     assert acme.gateway.metric("tokenweir_requests_total", tenant=acme.name, status="429") == 1
-    assert acme.post(max_tokens=200).status_code == 200
+    assert acme.post(max_tokens=150).status_code == 200
     assert (acme.budget("used"), acme.budget("remaining"), acme.budget("limit")) == (804, 196, 1000)
 
 
@@ -174,10 +174,25 @@ def test_a_prompt_is_counted_before_it_is_refused(tenant, upstream):
 
 def test_what_a_template_adds_is_learned(tenant, upstream):
     acme = tenant("small")
-    upstream.scripts.extend([json_reply(wire.billed(60, 400))] * 2)
-    assert [acme.post(max_tokens=400).status_code for _ in range(2)] == [200, 200]
-    assert acme.post(max_tokens=40).status_code == 429  # 80 are left, and it would take 100
+    upstream.scripts.extend([json_reply(wire.billed(100, 330))] * 2)
+    assert [acme.post(max_tokens=330).status_code for _ in range(2)] == [200, 200]
+    assert acme.post(max_tokens=50).status_code == 429  # 140 are left, and it would take 150
     assert acme.post(max_tokens=20).status_code == 200
+
+
+def test_the_last_request_of_a_budget_keeps_room_for_a_template(tenant):
+    # Its text and its cap would fit, but not what a model's template adds.
+    assert tenant("small").post(messages=wire.asking(" a" * 970), max_tokens=16).status_code == 429
+
+
+def test_an_abandoned_prompt_is_charged_like_the_ones_that_completed(tenant, upstream):
+    acme = tenant("large")
+    upstream.scripts.extend([json_reply(wire.billed(50, 1)), [head(), wire.ROLE, HANG]])
+    acme.post(max_tokens=5)
+    time.sleep(0.3)
+    with acme.start(stream=True) as connection:
+        read_until(connection, b"assistant")
+    assert acme.settled_usage()["input_tokens"] == 100
 
 
 @pytest.mark.parametrize(

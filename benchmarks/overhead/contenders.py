@@ -20,6 +20,8 @@ class Contender:
     # Given the upstream's URL (with /v1) and an empty folder of its own.
     command: Callable[[str, Path], Command]
     held_to_targets: bool = False
+    # In place of each scenario's own.
+    max_cpu_ratio: float | None = None
     sits_out: tuple[str, ...] = ()
 
 
@@ -36,6 +38,23 @@ def tokenweir(upstream: str, folder: Path, **settings: object) -> Command:
     }
     program = Path(sysconfig.get_path("scripts"), "tokenweir")
     return Command([program, "serve", "--config", _write_config(folder, config)])
+
+
+def budgeted(upstream: str, folder: Path) -> Command:
+    """With a key, every limit, two budgets and the ledger, none of them tight enough to refuse."""
+    tenant = {
+        "keys": [API_KEY],
+        "limits": {
+            "max_input_tokens": 8192,
+            "max_output_tokens": 4096,
+            "requests_per_minute": 10**6,
+            "tokens_per_minute": 10**9,
+            "max_concurrent_requests": 2000,
+        },
+        "budgets": [{"tokens": 10**12, "per": "day"}, {"usd": 10**6, "per": "month"}],
+    }
+    models = {MODEL: {"price": {"input": 0.9, "output": 3}}}
+    return tokenweir(upstream, folder, tenants={"acme": tenant}, models=models)
 
 
 def litellm(upstream: str, folder: Path) -> Command:
@@ -61,7 +80,8 @@ def _write_config(folder: Path, config: object) -> Path:
 
 BARE = Contender("bare", bare_relay)
 TOKENWEIR = Contender("tokenweir", tokenweir, held_to_targets=True)
+BUDGETED = Contender("budgeted", budgeted, held_to_targets=True, max_cpu_ratio=2)
 # A thousand streams would keep it busy for minutes.
 LITELLM = Contender("litellm", litellm, sits_out=("open-1000",))
 
-CONTENDERS = {contender.name: contender for contender in (BARE, TOKENWEIR, LITELLM)}
+CONTENDERS = {contender.name: contender for contender in (BARE, TOKENWEIR, BUDGETED, LITELLM)}

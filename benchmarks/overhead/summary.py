@@ -83,7 +83,7 @@ def _figures(
 
 def _verdicts(scenario: Scenario, contender: Contender, figures: Figures) -> Iterator[Verdict]:
     names = scenario.name, contender.name
-    if limit := scenario.max_cpu_ratio:
+    if limit := scenario.max_cpu_ratio and (contender.max_cpu_ratio or scenario.max_cpu_ratio):
         ratio = figures.times_bare.median if figures.times_bare else None
         met = None if ratio is None else ratio <= limit
         yield Verdict(*names, f"at most {limit} times the bare relay's CPU", ratio, met)

@@ -10,7 +10,7 @@ LEAST_CAP = 256
 
 @dataclass(frozen=True, slots=True)
 class Demand:
-    """`prompt` has a margin for what a count can't see; `least_prompt` is the count without it."""
+    """`prompt` may have an ample margin; `least_prompt` is what must be reserved in any case."""
 
     prompt: int
     cap: int = 0
@@ -25,7 +25,7 @@ class Demand:
         )
 
     def within(self, budgets: tuple[Budget, ...], balance: Balance) -> "Demand":
-        """Give up output down to LEAST_CAP, and only then the margin. Others' holds don't count."""
+        """Give up output down to LEAST_CAP, then some margin. Others' holds don't count."""
         least_prompt = self.prompt if self.least_prompt is None else self.least_prompt
         least = replace(self, prompt=least_prompt, cap=min(self.cap, LEAST_CAP))
         terms = []

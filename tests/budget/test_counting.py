@@ -64,7 +64,7 @@ def own(tmp_path):
 
 
 def test_a_models_own_template_is_counted(own):
-    assert count_prompts(own, [Prompt([("user", "one two three")])]) == [(8, 16)]
+    assert count_prompts(own, [Prompt([("user", "one two three")])]) == [(8, 16, 16)]
 
 
 def test_a_template_that_raises_gives_a_count_with_a_margin(own):

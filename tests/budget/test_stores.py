@@ -3,6 +3,7 @@
 import asyncio
 import math
 import sqlite3
+import time
 from pathlib import Path
 
 import pytest
@@ -138,3 +139,14 @@ def test_a_month_ends_on_the_first_of_the_next():
     february_2028, march_2028 = 1_832_976_000, 1_835_481_600
     assert period_end("month", february_2028 + 5 * DAY) == march_2028
     assert period_end("total", february_2028) is None
+
+
+def test_a_busy_process_does_not_take_redis_for_dead(redis, wait):
+    store = open_store(redis.url)
+
+    async def while_busy():
+        asyncio.get_running_loop().call_soon(time.sleep, 2)
+        return await store.sweep([], NOW)
+
+    assert wait(while_busy) == 0
+    wait(store.aclose)

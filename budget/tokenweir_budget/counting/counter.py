@@ -13,18 +13,28 @@ _SLICE = 8192
 _MOST_CHARACTERS = 4_000_000
 _TURN_TOKENS = 3
 _TEMPLATE_ALLOWANCE = 512
+
+
+class Margin(NamedTuple):
+    fixed: int
+    one_in: int
+
+    def added_to(self, tokens: int) -> int:
+        return tokens + self.fixed + tokens // self.one_in
+
+
 # Start and end tokens, and a server whose copy of the tokenizer splits a little differently.
-_OWN_MARGIN = 8
-_OWN_SHARE = 32
+CLOSE = Margin(8, 32)
 # Another vocabulary, a default system prompt, or a server's own layout of tool calls.
-_STAND_IN_MARGIN = 64
-_STAND_IN_SHARE = 4
+_NEEDED, _AMPLE = Margin(40, 8), Margin(64, 4)
 
 
 class Count(NamedTuple):
     """Of text and token ids only: media and unseen parts are the caller's to add."""
 
     likely: int
+    # With the margin that a budget must have room for, and with the one it gets if it can.
+    least: int
     most: int
 
 
@@ -49,11 +59,11 @@ def count_prompts(vocabulary: Vocabulary, prompts: Sequence[Prompt]) -> list[Cou
             characters_left -= len(piece) + 16  # even an empty call takes time
             tokens += _count(vocabulary, piece) if characters_left > 0 else _bytes(piece)
         exact = vocabulary.own and prompt.plain and (rendered is not None or not prompt.turns)
-        template = _STAND_IN_MARGIN if prompt.wrapped else _OWN_MARGIN
-        margin = (
-            _OWN_MARGIN + tokens // _OWN_SHARE if exact else template + tokens // _STAND_IN_SHARE
-        )
-        counts.append(Count(tokens + prompt.token_ids, tokens + prompt.token_ids + margin))
+        margins = (CLOSE, CLOSE) if exact else (_NEEDED, _AMPLE)
+        if not prompt.wrapped:
+            margins = (margins[0]._replace(fixed=2), margins[1]._replace(fixed=2))
+        figures = (tokens, *(margin.added_to(tokens) for margin in margins))
+        counts.append(Count(*(figure + prompt.token_ids for figure in figures)))
     return counts
 
 

@@ -19,7 +19,8 @@ from tokenweir_budget.stores import base
 from tokenweir_budget.stores.base import Batch, Lease, StoreTooNew, StoreUnavailable, UsageRow
 from tokenweir_budget.tally import Source, Tally
 
-_PATIENCE_SECONDS = 1.5
+_LOOK_EVERY_SECONDS = 0.25
+_SILENT_LOOKS = 6
 _CONNECTIONS = 16
 _PREFIX = "tokenweir:"
 
@@ -34,6 +35,7 @@ class RedisStore:
             retry=Retry(NoBackoff(), 0),
         )
         self._redis = Redis.from_pool(pool)
+        self._replies = 0
         self._script = self._redis.register_script((files(__package__) / "redis.lua").read_text())
 
     async def take_rates(
@@ -94,7 +96,7 @@ class RedisStore:
         )
 
     async def balance(self, tenant: str, now: float) -> Balance:
-        stored = await _ask(self._redis.hgetall(f"{_PREFIX}balance:{tenant}"))
+        stored = await self._ask(self._redis.hgetall(f"{_PREFIX}balance:{tenant}"))
         return Balance.at(now, {field: int(value) for field, value in stored.items()})
 
     async def usage(self, since: float, until: float) -> list[UsageRow]:
@@ -103,7 +105,7 @@ class RedisStore:
         while True:
             buckets = await self.buckets()
             stored = {
-                bucket: await _ask(self._redis.hgetall(f"{_PREFIX}usage:{bucket}"))
+                bucket: await self._ask(self._redis.hgetall(f"{_PREFIX}usage:{bucket}"))
                 for bucket in buckets
                 if since <= bucket < until
             }
@@ -112,35 +114,35 @@ class RedisStore:
         return await asyncio.to_thread(_usage_rows, stored)
 
     async def buckets(self) -> list[int]:
-        return list(map(int, await _ask(self._redis.zrange(f"{_PREFIX}buckets", 0, -1))))
+        return list(map(int, await self._ask(self._redis.zrange(f"{_PREFIX}buckets", 0, -1))))
 
     async def merge_bucket(self, bucket: int, into: int) -> None:
         await self._run("merge_bucket", 0, bucket=bucket, into=into)
 
     async def response_tokens(self, tenant: str, response_id: str) -> int | None:
-        tokens = await _ask(self._redis.hget(f"{_PREFIX}responses:{tenant}", response_id))
+        tokens = await self._ask(self._redis.hget(f"{_PREFIX}responses:{tenant}", response_id))
         return None if tokens is None else int(tokens)
 
     async def add_key(self, key_id: str, record: str) -> bool:
         return bool(await self._run("add_key", 0, id=key_id, record=record, max_keys=base.MAX_KEYS))
 
     def key(self, key_id: str) -> Awaitable[str | None]:
-        return _ask(self._redis.hget(f"{_PREFIX}keys", key_id))
+        return self._ask(self._redis.hget(f"{_PREFIX}keys", key_id))
 
     def keys(self) -> Awaitable[dict[str, str]]:
-        return _ask(self._redis.hgetall(f"{_PREFIX}keys"))
+        return self._ask(self._redis.hgetall(f"{_PREFIX}keys"))
 
     async def remove_key(self, key_id: str) -> bool:
-        return bool(await _ask(self._redis.hdel(f"{_PREFIX}keys", key_id)))
+        return bool(await self._ask(self._redis.hdel(f"{_PREFIX}keys", key_id)))
 
     async def secret(self, proposed: str) -> str:
-        await _ask(self._redis.set(f"{_PREFIX}secret", proposed, nx=True))
-        return str(await _ask(self._redis.get(f"{_PREFIX}secret")))
+        await self._ask(self._redis.set(f"{_PREFIX}secret", proposed, nx=True))
+        return str(await self._ask(self._redis.get(f"{_PREFIX}secret")))
 
     async def check(self) -> list[str]:
         await self._run("check", 0)
         try:
-            info = await _ask(self._redis.info())
+            info = await self._ask(self._redis.info())
         except StoreUnavailable:  # some hosted services deny INFO
             return []
         found = []
@@ -155,18 +157,34 @@ class RedisStore:
 
     def _run(self, operation: str, now: float, **arguments: object) -> Awaitable[Any]:
         common = {"now": now, "period_starts": period_starts(now), "format": base.FORMAT_VERSION}
-        return _ask(self._script(args=[operation, json.dumps(common | arguments)]))
+        return self._ask(self._script(args=[operation, json.dumps(common | arguments)]))
 
+    async def _ask(self, command: Any) -> Any:
+        """Gives up when Redis has been silent towards everyone, not when this process is busy."""
+        loop = asyncio.get_running_loop()
 
-async def _ask(command: Any) -> Any:
-    try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            return await command
-    except TimeoutError:
-        raise StoreUnavailable(f"no answer within {_PATIENCE_SECONDS} s") from None
-    except (RedisError, OSError) as error:
-        first, _, rest = str(error).partition(" ")
-        raise (StoreTooNew(rest) if first == "NEWER" else StoreUnavailable(error)) from None
+        def look(replies: int, looks_left: int) -> None:
+            nonlocal timer
+            if replies != self._replies:
+                replies, looks_left = self._replies, _SILENT_LOOKS
+            if looks_left:
+                timer = loop.call_later(_LOOK_EVERY_SECONDS, look, replies, looks_left - 1)
+            else:
+                patience.reschedule(0)
+
+        timer = loop.call_later(_LOOK_EVERY_SECONDS, look, self._replies, _SILENT_LOOKS - 1)
+        try:
+            async with asyncio.timeout(None) as patience:
+                reply = await command
+        except TimeoutError:
+            raise StoreUnavailable("it does not answer") from None
+        except (RedisError, OSError) as error:
+            first, _, rest = str(error).partition(" ")
+            raise (StoreTooNew(rest) if first == "NEWER" else StoreUnavailable(error)) from None
+        finally:
+            timer.cancel()
+        self._replies += 1
+        return reply
 
 
 def _entry(source: Source, tally: Tally) -> dict[str, object]:

@@ -26,7 +26,7 @@ class Size(NamedTuple):
     """Tokens over all prompts, and of the longest one."""
 
     likely: int
-    # What a budget must have left; more than `likely` where there are images or unseen parts.
+    # What a budget must have left, and what is reserved if it has more.
     least: int
     most: int
     longest_likely: int
@@ -57,15 +57,17 @@ class Sizing:
         return self.size
 
     def learn(self, billed: int) -> None:
-        """Compare the upstream's count with ours, if both were of the same text."""
-        if (
-            self.counted
-            and self.earlier == 0
-            and self.request.dialect.passes(self.request.body) == 1
-        ):
-            (prompt, *others) = self._prompts()
-            if not (others or prompt.images or prompt.unseen):
-                self.tokenizer.learn(self.request.tenant.name, self.counted, billed)
+        """Compare the upstream's count with ours, if both are of the same text."""
+        if not self.prompts or len(self.prompts) > 1 or self.earlier != 0:
+            return
+        prompt, request = self.prompts[0], self.request
+        if prompt.images or prompt.unseen or request.dialect.passes(request.body) > 1:
+            return
+        tenant, tokenizer = request.tenant.name, self.tokenizer
+        if self.counted is not None:
+            tokenizer.learn(tenant, self.counted, billed)
+        elif tokenizer.lesson_due(tenant):
+            _threads.submit(lambda: tokenizer.learn(tenant, self._count()[1], billed))
 
     def _prompts(self) -> Sequence[Prompt]:
         if self.prompts is None:
@@ -73,7 +75,7 @@ class Sizing:
         return self.prompts
 
     def _bound(self) -> Size:
-        return self._total([Count(bound, bound) for bound in self._bounds()])
+        return self._total([Count(bound, bound, bound) for bound in self._bounds()])
 
     def _bounds(self) -> list[int]:
         prompts, allowance = self._prompts(), self.tokenizer.template_allowance
@@ -108,7 +110,7 @@ class Sizing:
             unseen = context * passes if prompt.unseen or passes > 1 or self.earlier is None else 0
             typical = count.likely + earlier + min(prompt.images * _TYPICAL_IMAGE_TOKENS, images)
             likely += typical
-            least += max(count.likely + beside, unseen)
+            least += max(count.least + beside, unseen)
             most += max(count.most + beside, unseen)
             longest_likely = max(longest_likely, typical)
             longest_most = max(longest_most, count.most + beside)

@@ -1,13 +1,18 @@
 """The tokenizer for each model, and what the upstream's own counts have taught about it."""
 
+import time
+
 from tokenweir.config.schema import Config
 from tokenweir.errors import SetupError
-from tokenweir_budget.counting.counter import Count, template_allowance
+from tokenweir_budget.counting.counter import CLOSE, Count, template_allowance
 from tokenweir_budget.counting.estimate import estimate_tokens
 from tokenweir_budget.counting.vocabularies import DEFAULT_ENCODING, Vocabulary, load_vocabulary
 
-# In a shorter prompt, a difference is the template's rather than the vocabulary's.
+# Up to this much of a difference is taken for the template's, and the rest for the vocabulary's.
+_TEMPLATE_TOKENS = 64
+# A shorter prompt says nothing about the vocabulary.
 _TELLING_TOKENS = 256
+_LESSON_EVERY_SECONDS = 60
 
 
 class Tokenizer:
@@ -15,16 +20,27 @@ class Tokenizer:
         self.vocabulary = vocabulary
         self.template_allowance = template_allowance(vocabulary)
         self._last_miss: dict[str, tuple[int, int]] = {}
+        self._next_lesson: dict[str, float] = {}
+
+    def lesson_due(self, tenant: str) -> bool:
+        """True once in a while: then it is worth counting a prompt only to learn from it."""
+        if due := time.monotonic() >= self._next_lesson.get(tenant, 0):
+            self._next_lesson[tenant] = time.monotonic() + _LESSON_EVERY_SECONDS
+        return due
 
     def learn(self, tenant: str, counted: int, billed: int) -> None:
         self._last_miss[tenant] = (counted, max(billed - counted, 0))
 
     def corrected(self, tenant: str, count: Count) -> Count:
         """Raised by what the tenant's last count fell short, as its prompts tend to be alike."""
-        counted, missed = self._last_miss.get(tenant, (1, 0))
-        in_proportion = missed * count.likely // counted
-        at_most = in_proportion if counted >= _TELLING_TOKENS else missed
-        return Count(count.likely + min(missed, at_most), count.most + at_most)
+        counted, missed = self._last_miss.get(tenant, (0, 0))
+        scaled = missed
+        if counted >= _TELLING_TOKENS and missed > _TEMPLATE_TOKENS:
+            scaled = _TEMPLATE_TOKENS + (missed - _TEMPLATE_TOKENS) * count.likely // counted
+        # Never by more than was seen: a refusal teaches nothing, so it could not be undone.
+        likely = count.likely + min(missed, scaled)
+        least = max(count.least, CLOSE.added_to(likely)) if missed else count.least
+        return Count(likely, least, max(least, count.most + scaled))
 
 
 class Tokenizers:

@@ -91,15 +91,19 @@ class Call:
         target = request.dialect.path + (f"?{request.query}" if request.query else "")
         sent = self._upstream.headers_for(request.headers)
         sent |= {"content-type": "application/json", "x-request-id": self._record.request_id}
-        self._meter.upstream_worked, self._meter.sent_at = True, perf_counter()
         # Of several choices, llama.cpp reports the usage of one.
         if self._upstream.kind == "llamacpp" and request.dialect.choices(request.body) > 1:
             self._meter.trusts_usage = False
         try:
-            return await self._upstream.transport.post(target, sent, self._outgoing.payload)
+            return await self._upstream.transport.post(
+                target, sent, self._outgoing.payload, self._connected
+            )
         except GatewayError:
             self._meter.upstream_worked = self._upstream.ready = False
             raise
+
+    def _connected(self) -> None:
+        self._meter.upstream_worked, self._meter.sent_at = True, perf_counter()
 
     async def _refusal(self, response: UpstreamResponse, subscriber: Subscriber) -> Reply:
         reply = await self._upstream.refusal(response)

@@ -3,7 +3,9 @@
 import io
 import os
 import ssl
+from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
 
@@ -20,21 +22,29 @@ _READ_BUFFER_BYTES = 64 * 1024
 _MAX_ANSWER_BYTES = 256 * 1024 * 1024
 _SEND_IN_PIECES_OVER_BYTES = 512 * 1024
 
-_connection_was_reused: ContextVar[bool] = ContextVar("connection_was_reused")
+
+@dataclass(slots=True)
+class _Attempt:
+    on_connected: Callable[[], None] = lambda: None
+    reused: bool = False
+
+
+_attempt: ContextVar[_Attempt] = ContextVar("attempt")
 
 
 class _Connector(aiohttp.TCPConnector):
-    """Notes whether a connection is reused; aiohttp's tracing hooks cost several times as much."""
+    """Tells an attempt of its connection; aiohttp's tracing hooks cost several times as much."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._used: WeakSet[Any] = WeakSet()
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        _connection_was_reused.set(False)
         connection = await super().connect(*args, **kwargs)
         protocol = connection.protocol
-        _connection_was_reused.set(protocol in self._used)
+        attempt = _attempt.get()
+        attempt.reused = protocol in self._used
+        attempt.on_connected()
         if protocol is not None and protocol not in self._used:
             self._used.add(protocol)
             if protocol.closed:  # asyncio complains of an exception that nobody looked at
@@ -102,13 +112,16 @@ class Transport:
         )
         self._fresh = session(_Connector(limit=0, ssl=tls, force_close=True))
 
-    async def post(self, target: str, headers: dict[str, str], body: bytes) -> UpstreamResponse:
+    async def post(
+        self, target: str, headers: dict[str, str], body: bytes, on_connected: Callable[[], None]
+    ) -> UpstreamResponse:
+        _attempt.set(attempt := _Attempt(on_connected))
         try:
             try:
                 return await self._send(self._pooled, "POST", target, headers, body)
             except aiohttp.ClientConnectionError as error:
                 began_to_answer = not isinstance(getattr(error, "message", ""), str)
-                if began_to_answer or not _connection_was_reused.get():
+                if began_to_answer or not attempt.reused:
                     raise
             # Its neighbours in the pool may be just as stale.
             return await self._send(self._fresh, "POST", target, headers, body)
@@ -116,6 +129,7 @@ class Transport:
             raise self._explain(error) from error
 
     async def get(self, target: str, headers: dict[str, str]) -> UpstreamResponse:
+        _attempt.set(_Attempt())
         try:
             return await self._send(self._fresh, "GET", target, headers, None)
         except aiohttp.ClientError as error:
