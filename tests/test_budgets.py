@@ -319,3 +319,21 @@ def test_a_huge_prompt_is_counted_while_other_requests_are_served(tenant):
             huge.recv(1)
         huge.settimeout(60)
         assert read_until(huge, b"insufficient_quota").startswith(b"HTTP/1.1 429")
+
+
+def test_a_large_prompts_bytes_keep_nobody_waiting(tenant, upstream):
+    acme = tenant("images")
+    upstream.next_answer(HANG)
+    with acme.start(messages=wire.asking(" international" * 3400), max_tokens=10):
+        assert eventually(lambda: acme.budget("reserved")) < 5000
+
+
+def test_a_request_sent_without_a_cap_holds_the_whole_context(upstream, start_gateway):
+    policy = {"budgets": [{"tokens": 100_000, "per": "total"}]}
+    models = {wire.MODEL: {"context_tokens": 2000}}
+    acme = Tenant(start_gateway(policy=policy, models=models), "default")
+    upstream.next_answer(HANG)
+    with acme.start(messages=wire.asking(" a" * 1900), n=4):
+        eventually(lambda: upstream.requests)
+        assert "max_tokens" not in upstream.requests[0].body
+        assert acme.budget("reserved") > 4 * 2000

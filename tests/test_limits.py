@@ -49,6 +49,8 @@ LONG = "word " * 200
         (wire.MESSAGES, {"messages": wire.asking([{"type": "tool_result", "content": LONG}])}),
         (wire.EMBEDDINGS, {"input": [[1] * 5, [1] * 101]}),
         (wire.EMBEDDINGS, {"input": [1] * 101}),
+        (wire.EMBEDDINGS, {"input": None, "content": LONG}),
+        (wire.EMBEDDINGS, {"input": None, "made_up": LONG}),
         (wire.RERANK, {"query": "word " * 60, "documents": ["a", "word " * 60]}),
     ],
     ids=lambda value: str(value)[:40],
@@ -207,3 +209,33 @@ def test_concurrent_requests_are_shared(replicas, upstream):
         go_on.set()
         read_until(connection, wire.DONE)
     assert post(second).status_code == 200
+
+
+@pytest.mark.parametrize("asked", [None, 500])
+def test_a_prompt_that_seems_to_fill_the_context_still_gets_its_cap(gateway, upstream, asked):
+    dropped_by_the_template = {"role": "assistant", "reasoning_content": " hm" * 3000}
+    post(gateway, headers=bearer("output"), messages=[dropped_by_the_template], max_tokens=asked)
+    assert caps(upstream.requests[0]) == {"max_tokens": 40}
+
+
+def test_scoring_a_prompt_generates_nothing(gateway, upstream):
+    reply = post(gateway, wire.COMPLETIONS, bearer("output"), max_tokens=0, echo=True)
+    assert caps(upstream.requests[0]) == {"max_tokens": 0}
+    assert "x-tokenweir-max-tokens" not in reply.headers
+
+
+BLOB = "Ab1/" * 50_000
+SCREENSHOT = {"type": "computer_screenshot", "image_url": f"data:image/png;base64,{BLOB}"}
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        (wire.RESPONSES, {"input": [{"type": "computer_call_output", "output": SCREENSHOT}]}),
+        (wire.RESPONSES, {"input": [{"type": "reasoning", "encrypted_content": BLOB}]}),
+        (wire.MESSAGES, {"messages": wire.asking([{"type": "thinking", "signature": BLOB}])}),
+    ],
+    ids=["screenshot", "encrypted reasoning", "signature"],
+)
+def test_other_base64_is_not_counted_as_text(gateway, path, fields):
+    assert post(gateway, path, bearer("images"), **fields).status_code == 200

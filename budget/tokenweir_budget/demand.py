@@ -46,3 +46,12 @@ class Demand:
             if per_input:
                 prompt = min(prompt, (room - cap * per_cap) // per_input)
         return replace(self, prompt=prompt, cap=cap)
+
+    def nearly(self, budgets: tuple[Budget, ...], balance: Balance) -> "Demand":
+        """Cut to fit beside others' holds, if that leaves three quarters of the cap."""
+        free = tuple(each._replace(limit=each.limit - balance.held(each)) for each in budgets)
+        try:
+            cut = self.within(free, balance)
+        except BudgetSpent:
+            return self
+        return cut if 4 * cut.cap >= 3 * self.cap else self

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tokenweir_budget.accountant import Accountant
 
 _RETRY_AFTER_SECONDS = 1
+_PATIENCE_SECONDS = 5
 
 
 class Reservation:
@@ -85,9 +86,15 @@ class Reservation:
     async def _once_there_is_room(
         self, demand: Demand, balance: Balance, deadline: float
     ) -> Demand:
+        allowance, loop = self._allowance, asyncio.get_running_loop()
+        began = deadline - allowance.wait_seconds
+        impatient_at = began + min(_PATIENCE_SECONDS, allowance.wait_seconds / 2)
         while True:
-            wanted = demand.within(self._allowance.budgets, balance)
-            if balance.has_room(self._allowance, wanted.worst()):
+            wanted = demand.within(allowance.budgets, balance)
+            # A large cap could wait for ever behind small requests that keep overlapping.
+            if loop.time() >= impatient_at:
+                wanted = wanted.nearly(allowance.budgets, balance)
+            if balance.has_room(allowance, wanted.worst()):
                 balance.hold(wanted.worst())
                 return wanted
             try:

@@ -70,3 +70,16 @@ def test_a_models_own_template_is_counted(own):
 def test_a_template_that_raises_gives_a_count_with_a_margin(own):
     (counted,) = count_prompts(own, [Prompt([("user", "one two")], [{"name": "f"}], plain=False)])
     assert 2 < counted.likely < counted.most - 60
+
+
+def test_a_text_shared_by_a_batch_is_counted_once():
+    seen, query = [], "word " * 1000
+    vocabulary = Vocabulary(lambda text: seen.append(text) or len(text.split()))
+    counts = count_prompts(vocabulary, [Prompt(texts=[query, "a"]) for _ in range(2000)])
+    assert ({count.likely for count in counts}, len(seen)) == ({1001}, 2)
+
+
+def test_past_the_limit_text_is_estimated_and_bounded_by_its_bytes():
+    (counted,) = count_prompts(load_vocabulary("o200k_base"), [Prompt(texts=[" word" * 1_000_000])])
+    assert counted.likely == pytest.approx(1_000_000, rel=0.01)
+    assert counted.least > 800_000 + 1_000_000

@@ -130,3 +130,9 @@ def test_cancelling_at_any_moment_leaves_nothing_held(store, wait):
     balance = wait(story)
     assert (balance.held(THOUSAND), balance["held_requests"], books.leases) == (0, 0, set())
     assert balance.spent(THOUSAND) == sum(settled)
+
+
+def test_a_large_cap_is_not_starved_by_small_requests(store, wait):
+    books, brief = Accountant(store), Allowance((THOUSAND,), wait_seconds=1)
+    wait(lambda: books.reservation(ACME, brief).reserve(Demand(10, 40)))
+    assert wait(lambda: books.reservation(ACME, brief).reserve(Demand(100, 5000))).cap == 850

@@ -4,6 +4,7 @@ import asyncio
 import math
 import sqlite3
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -149,4 +150,14 @@ def test_a_busy_process_does_not_take_redis_for_dead(redis, wait):
         return await store.sweep([], NOW)
 
     assert wait(while_busy) == 0
+    wait(store.aclose)
+
+
+def test_reading_sqlite_takes_no_write_lock(tmp_path, wait):
+    store = open_store(tmp_path / "books.db")
+    charge(store, wait, 1, Tally(1, 5))
+    with closing(sqlite3.connect(tmp_path / "books.db", isolation_level=None)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        assert len(wait(lambda: store.usage(0, math.inf))) == 1
+        assert wait(lambda: store.key("none")) is None
     wait(store.aclose)

@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tokenweir_budget.counting.estimate import estimate_tokens
 from tokenweir_budget.counting.prompt import Prompt
 from tokenweir_budget.counting.vocabularies import Vocabulary
 
 # Tokenizers are slow on, or panic at, one very long word.
 _SLICE = 8192
-# Beyond this much text in one request, a byte counts as a token: sound, and the time is bounded.
+# Beyond this much text in one request, the rest is estimated, so that the time is bounded.
 _MOST_CHARACTERS = 4_000_000
 _TURN_TOKENS = 3
 _TEMPLATE_ALLOWANCE = 512
@@ -45,26 +46,52 @@ def template_allowance(vocabulary: Vocabulary) -> int:
 
 
 def count_prompts(vocabulary: Vocabulary, prompts: Sequence[Prompt]) -> list[Count]:
-    counts = []
-    characters_left = _MOST_CHARACTERS
-    for prompt in prompts:
-        rendered = _rendered(vocabulary, prompt)
-        if rendered is None:
-            texts = [f"{role}\n{text}" for role, text in prompt.turns]
-            texts += [json.dumps(tool, ensure_ascii=False) for tool in prompt.tools]
-            tokens = _TURN_TOKENS * (len(texts) + 1) if texts else 0
-        else:
-            texts, tokens = [rendered], 0
-        for piece in _slices([*texts, *prompt.texts]):
-            characters_left -= len(piece) + 16  # even an empty call takes time
-            tokens += _count(vocabulary, piece) if characters_left > 0 else _bytes(piece)
-        exact = vocabulary.own and prompt.plain and (rendered is not None or not prompt.turns)
-        margins = (CLOSE, CLOSE) if exact else (_NEEDED, _AMPLE)
-        if not prompt.wrapped:
-            margins = (margins[0]._replace(fixed=2), margins[1]._replace(fixed=2))
-        figures = (tokens, *(margin.added_to(tokens) for margin in margins))
-        counts.append(Count(*(figure + prompt.token_ids for figure in figures)))
-    return counts
+    counter = _TextCounter(vocabulary)
+    return [_count_prompt(counter, prompt) for prompt in prompts]
+
+
+class _TextCounter:
+    """Counts each distinct text once, as one long query may stand in every prompt of a batch."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self._characters_left = _MOST_CHARACTERS
+        self._known: dict[str, tuple[int, int]] = {}
+
+    def total(self, texts: list[str]) -> tuple[int, int]:
+        """Their tokens, and how many more there could be in what was only estimated."""
+        for text in texts:
+            if text not in self._known:
+                self._known[text] = self._measure(text)
+        known = [self._known[text] for text in texts]
+        return sum(tokens for tokens, _ in known), sum(doubt for _, doubt in known)
+
+    def _measure(self, text: str) -> tuple[int, int]:
+        counted = text[: max(self._characters_left, 0)]
+        self._characters_left -= len(counted) + 16  # even an empty call takes time
+        tokens = sum(_count(self.vocabulary, piece) for piece in _slices(counted))
+        rest = text[len(counted) :]
+        estimated = estimate_tokens(rest)
+        return tokens + estimated, max(_bytes(rest) - estimated, 0)
+
+
+def _count_prompt(counter: _TextCounter, prompt: Prompt) -> Count:
+    rendered = _rendered(counter.vocabulary, prompt)
+    if rendered is None:
+        texts = [f"{role}\n{text}" for role, text in prompt.turns]
+        texts += [json.dumps(tool, ensure_ascii=False) for tool in prompt.tools]
+        framing = _TURN_TOKENS * (len(texts) + 1) if texts else 0
+    else:
+        texts, framing = [rendered], 0
+    tokens, doubt = counter.total(texts + prompt.texts)
+    tokens += framing
+    exact = counter.vocabulary.own and prompt.plain and (rendered is not None or not prompt.turns)
+    margins = [CLOSE, CLOSE] if exact else [_NEEDED, _AMPLE]
+    if not prompt.wrapped:
+        margins = [margin._replace(fixed=2) for margin in margins]
+    beside = prompt.token_ids + doubt + prompt.sealed_bytes
+    least, most = (margin.added_to(tokens) + beside for margin in margins)
+    return Count(tokens + prompt.token_ids, least, most)
 
 
 def _rendered(vocabulary: Vocabulary, prompt: Prompt) -> str | None:
@@ -80,15 +107,14 @@ def _rendered(vocabulary: Vocabulary, prompt: Prompt) -> str | None:
     return rendered if whole else None
 
 
-def _slices(texts: list[str]) -> Iterator[str]:
-    for text in texts:
-        start = 0
-        while start < len(text):
-            end = start + _SLICE
-            if end < len(text):  # before a space, where no token is cut
-                end = max(text.rfind(" ", start + _SLICE // 2, end), 0) or end
-            yield text[start:end]
-            start = end
+def _slices(text: str) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        end = start + _SLICE
+        if end < len(text):  # before a space, where no token is cut
+            end = max(text.rfind(" ", start + _SLICE // 2, end), 0) or end
+        yield text[start:end]
+        start = end
 
 
 def _count(vocabulary: Vocabulary, text: str) -> int:

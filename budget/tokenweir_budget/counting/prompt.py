@@ -17,6 +17,8 @@ class Prompt:
     images: int = 0
     # Bytes of the request that are images or other media, not text.
     media_bytes: int = 0
+    # Bytes of encrypted reasoning, which the model may or may not read.
+    sealed_bytes: int = 0
     # It holds or refers to something whose size the request doesn't tell.
     unseen: bool = False
     # It is plain text, which every server lays out alike.

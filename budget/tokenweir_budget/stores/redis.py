@@ -162,6 +162,7 @@ class RedisStore:
     async def _ask(self, command: Any) -> Any:
         """Gives up when Redis has been silent towards everyone, not when this process is busy."""
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def look(replies: int, looks_left: int) -> None:
             nonlocal timer

@@ -42,9 +42,6 @@ class Books:
             used = earlier.plus(used)
         self._usage[bucket, source] = used
 
-    def balance(self, tenant: str, now: float) -> Balance:
-        return Balance(self._balance(tenant, now))
-
     def take_rates(
         self, tenant: str, request_time: int, limit_tokens: bool, now: float
     ) -> Backlogs:
@@ -120,11 +117,15 @@ class Books:
 
     def _balance(self, tenant: str, now: float) -> Balance:
         if (balance := self._balances.get(tenant)) is None:
-            query = self.db.execute("SELECT counters FROM balances WHERE tenant = ?", (tenant,))
-            (stored,) = query.fetchone() or ("{}",)
-            balance = self._balances[tenant] = Balance(json.loads(stored))
-        balance.turn_periods(now)
+            balance = self._balances[tenant] = read_balance(self.db, tenant, now)
+        else:
+            balance.turn_periods(now)
         return balance
+
+
+def read_balance(db: sqlite3.Connection, tenant: str, now: float) -> Balance:
+    found = db.execute("SELECT counters FROM balances WHERE tenant = ?", (tenant,)).fetchall()
+    return Balance.at(now, json.loads(found[0][0]) if found else {})
 
 
 def _read_lease(stored: str) -> tuple[Source, Tally]:

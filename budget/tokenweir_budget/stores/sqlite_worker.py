@@ -1,4 +1,4 @@
-"""One thread that owns an SQLite connection, and commits whatever has queued up as one group."""
+"""One thread that owns an SQLite connection, and runs whatever has queued up as one transaction."""
 
 import asyncio
 import sqlite3

@@ -10,6 +10,8 @@ from tokenweir.telemetry.record import Record
 from tokenweir_budget import Accountant, Demand, Price, Source
 from tokenweir_budget.reservation import Reservation
 
+_BOUND_SHARE = 0.02
+
 
 class Gate:
     """If a limit can't be checked, StoreUnavailable refuses the request."""
@@ -71,15 +73,16 @@ async def _reserve_worst_case(reservation: Reservation, sizing: Sizing, cap: int
 
     def demand() -> Demand:
         size, (per_choice, context_will_do) = sizing.size, terms()
-        if context_will_do and sizing.context:
-            per_choice = max(sizing.context - size.longest_likely, 1)
+        per_choice = sizing.context if context_will_do else per_choice
         return Demand(size.most, per_choice or 0, choices, price, size.least)
 
     async def recount() -> Demand:
         await sizing.count()
         return demand()
 
-    if terms() != Terms(cap):  # on the bound, which cuts nobody
+    # The bound must not cut this request, nor hold so much that it keeps others waiting.
+    bound, budgets = Demand(sizing.size.most, price=price).worst(), request.tenant.allowance.budgets
+    if terms() != Terms(cap) or any(b.amount_of(bound) > b.limit * _BOUND_SHARE for b in budgets):
         await sizing.count()
     granted = await reservation.reserve(demand(), recount)
     if granted.cap < demand().cap:

@@ -43,11 +43,12 @@ class Settler:
         self, record: Record, sizing: Sizing, granted: Demand | None, reply: Reply
     ) -> Spend:
         request, meter = sizing.request, record.meter
-        reported, guessed_input, guessed_output = meter.reported, 0, meter.estimated_output
-        if reported.input:
+        reported = meter.reported
+        guessed_input, guessed_output = 0, meter.output - reported.output
+        if reported.input and not meter.usage_is_partial:
             sizing.learn(reported.input)
         else:
-            guessed_input = (await sizing.count()).likely
+            guessed_input = max((await sizing.count()).likely - reported.input, 0)
         if reply.error in _ABANDONED and request.dialect.generates and not request.stream:
             guessed_output = self._output_in_the_time(record, request)
         elif reported.output and not reply.error:
@@ -55,7 +56,7 @@ class Settler:
 
         worst = granted.worst() if granted and request.tenant.allowance.budgets else None
         if worst:  # a guess never costs more than was reserved
-            guessed_input = min(guessed_input, worst.input_tokens)
+            guessed_input = min(guessed_input, max(worst.input_tokens - reported.input, 0))
             guessed_output = min(guessed_output, max(worst.output_tokens - reported.output, 0))
         prompt, output = reported.input + guessed_input, reported.output + guessed_output
         price = request.model.price
@@ -65,7 +66,7 @@ class Settler:
             output_tokens=output,
             nano_usd=price.cost(prompt, output, reported.cached_input) if price else 0,
             cached_input_tokens=reported.cached_input,
-            estimated_requests=int(bool(guessed_input or guessed_output)),
+            estimated_requests=int(bool(guessed_input or guessed_output or meter.usage_is_partial)),
         )
         budgets = request.tenant.allowance.budgets
         overran = bool(worst and any(b.amount_of(used) > b.amount_of(worst) for b in budgets))

@@ -11,13 +11,13 @@ from tokenweir.request import Request
 from tokenweir_budget.counting.counter import Count, count_prompts
 from tokenweir_budget.counting.prompt import Prompt
 
-_WALK_OFF_LOOP_OVER_BYTES = 64 * 1024
+_LARGE_BYTES = 64 * 1024
 _TYPICAL_IMAGE_TOKENS = 1000
 _ASSUMED_CONTEXT = 131_072
 _START_AND_END_TOKENS = 2
 
-# Its own, so that counting delays no name look-up or scrape.
-_threads = ThreadPoolExecutor(4, "counting")
+# Their own, so that a large count delays no small one, nor any name look-up or scrape.
+_for_small, _for_large = (ThreadPoolExecutor(2, f"count-{size}") for size in ("small", "large"))
 
 Result = TypeVar("Result")
 
@@ -47,13 +47,12 @@ class Sizing:
     counted: int | None = None
 
     async def bound(self) -> Size:
-        large = len(self.request.raw) > _WALK_OFF_LOOP_OVER_BYTES
-        self.size = await _off_loop(self._bound) if large else self._bound()
+        self.size = await self._off_loop(self._bound) if self._large else self._bound()
         return self.size
 
     async def count(self) -> Size:
         if self.counted is None:
-            self.size, self.counted = await _off_loop(self._count)
+            self.size, self.counted = await self._off_loop(self._count)
         return self.size
 
     def learn(self, billed: int) -> None:
@@ -61,17 +60,32 @@ class Sizing:
         if not self.prompts or len(self.prompts) > 1 or self.earlier != 0:
             return
         prompt, request = self.prompts[0], self.request
-        if prompt.images or prompt.unseen or request.dialect.passes(request.body) > 1:
+        if (
+            prompt.images
+            or prompt.sealed_bytes
+            or prompt.unseen
+            or request.dialect.passes(request.body) > 1
+        ):
             return
         tenant, tokenizer = request.tenant.name, self.tokenizer
         if self.counted is not None:
             tokenizer.learn(tenant, self.counted, billed)
         elif tokenizer.lesson_due(tenant):
-            _threads.submit(lambda: tokenizer.learn(tenant, self._count()[1], billed))
+            self._off_loop(lambda: tokenizer.learn(tenant, self._count()[1], billed))
+
+    @property
+    def _large(self) -> bool:
+        return len(self.request.raw) > _LARGE_BYTES
+
+    def _off_loop(self, work: Callable[[], Result]) -> asyncio.Future[Result]:
+        threads = _for_large if self._large else _for_small
+        return asyncio.get_running_loop().run_in_executor(threads, work)
 
     def _prompts(self) -> Sequence[Prompt]:
         if self.prompts is None:
-            self.prompts = self.request.dialect.prompts(self.request.body) or [Prompt()]
+            found = self.request.dialect.prompts(self.request.body)
+            # With none where we look, it may be anywhere in the body.
+            self.prompts = found or [Prompt(texts=[self.request.raw.decode()])]
         return self.prompts
 
     def _bound(self) -> Size:
@@ -124,7 +138,3 @@ def _bytes(prompt: Prompt, lengths: dict[str, int]) -> int:
             lengths[text] = len(text.encode())
         total += lengths[text]
     return total
-
-
-def _off_loop(work: Callable[[], Result]) -> asyncio.Future[Result]:
-    return asyncio.get_running_loop().run_in_executor(_threads, work)

@@ -40,4 +40,6 @@ def within_context(request: Request, cap: int | None, size: Size, context: int |
     surely, likely = context - size.longest_most, context - size.longest_likely
     if surely >= max(likely // 2, 1):
         return Terms(surely)
-    return Terms(max(1, min(cap, likely // 2)), context_will_do=not asked and likely <= cap)
+    # A template may drop much of what we counted, so a prompt that seems too long may still fit.
+    guess = min(cap, max(likely // 2, 1) if likely > 0 else context)
+    return Terms(guess, context_will_do=not asked and context <= cap)

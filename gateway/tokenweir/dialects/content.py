@@ -9,12 +9,19 @@ from tokenweir_budget.counting.prompt import Prompt
 Json = dict[str, Any]
 
 _TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
-_IMAGE_PARTS = frozenset({"image", "image_url", "input_image"})
+_IMAGE_PARTS = frozenset(
+    {"image", "image_url", "input_image", "computer_screenshot", "image_generation_call"}
+)
 # What these cost depends on what is in them, or behind them.
 _UNSEEN_PARTS = frozenset(
     {"audio_url", "input_audio", "audio_embeds", "video_url", "input_video", "image_embeds"}
     | {"file", "input_file", "item_reference", "compaction", "container_upload", "prompt_embeds"}
 )
+_SEALED_FIELDS = {
+    "reasoning": "encrypted_content",
+    "thinking": "signature",
+    "redacted_thinking": "data",
+}
 _BOOKKEEPING = frozenset(
     {"type", "role", "index", "id", "call_id", "status", "signature", "encrypted_content"}
     | {"logprobs", "annotations"}
@@ -72,8 +79,11 @@ def _part_text(prompt: Prompt, part: Any) -> str:
         prompt.media_bytes += _longest_string(part)
         return ""
     # A tool's result holds parts of its own.
-    nested = {key for key in ("content", "output") if isinstance(part.get(key), str | list)}
-    fields = to_json({key: value for key, value in part.items() if key not in nested}).decode()
+    nested = {key for key in ("content", "output") if isinstance(part.get(key), str | list | dict)}
+    rest = {key: value for key, value in part.items() if key not in nested}
+    if kind in _SEALED_FIELDS:
+        prompt.sealed_bytes += len(str(rest.pop(_SEALED_FIELDS[kind], "")))
+    fields = to_json(rest).decode()
     return "\n".join([fields, *(content_text(prompt, part[key]) for key in sorted(nested))])
 
 

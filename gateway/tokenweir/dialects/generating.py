@@ -52,6 +52,7 @@ class Generating(Dialect):
     generates = True
     # The first is the one that every upstream obeys.
     cap_fields: ClassVar[tuple[str, ...]] = ("max_tokens",)
+    least_cap: ClassVar[int] = 1
     stop_field: ClassVar[str | None] = "stop"
 
     def passes(self, body: Json) -> int:
@@ -67,10 +68,13 @@ class Generating(Dialect):
     def output_cap(self, body: Json) -> int | None:
         # Servers differ on which of several wins. To llama.cpp, -1 means no cap.
         caps = list(self._caps(body).values())
-        return max(caps) if caps and min(caps) > 0 else None
+        return max(1, *caps) if caps and min(caps) >= self.least_cap else None
 
     def with_output_cap(self, body: Json, cap: int, kind: UpstreamKind) -> Json:
-        caps = {field: own if 0 < own < cap else cap for field, own in self._caps(body).items()}
+        caps = {
+            field: own if self.least_cap <= own < cap else cap
+            for field, own in self._caps(body).items()
+        }
         obeyed = self.cap_fields_for(kind)
         if caps.keys().isdisjoint(obeyed):
             caps[obeyed[0]] = cap

@@ -142,6 +142,7 @@ class Chat(ChoicesDialect):
 class Completions(ChoicesDialect):
     path = "/v1/completions"
     shape = CompletionsShape
+    least_cap = 0  # with `echo`, that scores a prompt
     cap_fields = ("max_tokens", "max_completion_tokens")
 
     def prompts(self, body: Json) -> list[Prompt]:
@@ -162,7 +163,7 @@ class Embeddings(OpenAIDialect):
 
     def prompts(self, body: Json) -> list[Prompt]:
         chat = [conversation(body, body["messages"])] if body.get("messages") else []
-        return chat + batch_of(body.get("input"))
+        return chat + batch_of(body.get("input")) + batch_of(body.get("content"))  # llama.cpp's
 
     def parse_answer(self, body: bytes) -> Any:
         # Parsing a large batch's numbers would hold up every stream for a second.

@@ -93,7 +93,7 @@ class Call:
         sent |= {"content-type": "application/json", "x-request-id": self._record.request_id}
         # Of several choices, llama.cpp reports the usage of one.
         if self._upstream.kind == "llamacpp" and request.dialect.choices(request.body) > 1:
-            self._meter.trusts_usage = False
+            self._meter.usage_is_partial = True
         try:
             return await self._upstream.transport.post(
                 target, sent, self._outgoing.payload, self._connected

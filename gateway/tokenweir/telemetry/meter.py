@@ -24,7 +24,8 @@ class Meter:
     sent_at: float = 0
     # False if the upstream was never asked, or refused: then nothing was spent.
     upstream_worked: bool = False
-    trusts_usage: bool = True
+    # Its counts cover one of several choices, so all of the text is estimated as well.
+    usage_is_partial: bool = False
     stored_as: str | None = None
     # Once a slow reader has held the stream up, its gaps no longer describe the upstream.
     paced_by_client: bool = False
@@ -41,8 +42,7 @@ class Meter:
             self._texts.append(reading.text)
         if reading.usage:
             self.stored_as = reading.stored_as or self.stored_as
-            if self.trusts_usage:
-                self._report(reading.usage)
+            self._report(reading.usage)
         if not reading.text or streamed_at is None:
             return
         if not self.first_token_at:
@@ -64,6 +64,8 @@ class Meter:
 
     @property
     def output(self) -> int:
+        if self.usage_is_partial:
+            return max(self.reported.output, self.estimated_output)
         return self.reported.output + self.estimated_output
 
     @property
@@ -87,5 +89,6 @@ class Meter:
             self.reported.cached_input = min(usage.cached_input, usage.input)
         if usage.output:
             self.reported.output = usage.output  # cumulative in every dialect
-            self.estimated_output = 0
-            self._texts.clear()
+            if not self.usage_is_partial:
+                self.estimated_output = 0
+                self._texts.clear()
