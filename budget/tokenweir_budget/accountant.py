@@ -1,6 +1,7 @@
 """Keeps one process's books: its reservations, their leases, and its link to the store."""
 
 import asyncio
+import itertools
 import logging
 import math
 import secrets
@@ -34,6 +35,7 @@ class Accountant:
         self.breaker = Breaker()
         self.journal = Journal(store, self.breaker, clock, self._wake_waiters)
         self.leases: set[str] = set()
+        self.lease_ids = map(f"{secrets.token_hex(8)}-{{:x}}".format, itertools.count())
         # The store's replaces it at first contact, so that every replica has the same.
         self.secret = secrets.token_hex(32)
         self.on_expired: Callable[[int], None] = lambda leases: None

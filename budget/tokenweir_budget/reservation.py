@@ -1,7 +1,6 @@
 """One request's claim on its tenant's allowance: reserve the worst case, then settle once."""
 
 import asyncio
-import secrets
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
@@ -74,7 +73,7 @@ class Reservation:
         # Without a budget there is no worst case to charge; the lease only holds a slot.
         worst = demand.worst() if allowance.budgets else Tally()
         with accountant.breaker:
-            self._lease_id = secrets.token_hex(12)
+            self._lease_id = next(accountant.lease_ids)
             lease = Lease(self._lease_id, self._source, worst)
             balance = await accountant.store.hold(lease, allowance, accountant.clock())
         if balance is None:

@@ -28,6 +28,7 @@ class Request:
     tenant: Tenant
     model: Model
     stream: bool
+    output_cap: int | None
     body: Json
     raw: bytes
     headers: Mapping[str, str]
@@ -52,7 +53,8 @@ def parse_request(
     model = names.resolve(dialect.model(body))
     if not tenant.may_use(model):
         raise model_not_found(dialect.model(body))
-    return Request(dialect, tenant, model, dialect.streams(body), body, raw, headers, query)
+    stream, output_cap = dialect.streams(body), dialect.output_cap(body)
+    return Request(dialect, tenant, model, stream, output_cap, body, raw, headers, query)
 
 
 def _json_object(raw: bytes) -> Json:

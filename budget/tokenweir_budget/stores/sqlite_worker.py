@@ -30,28 +30,40 @@ class SqliteWorker(Generic[Session]):
     ) -> None:
         self._connect, self._begin = connect, begin
         self._connection: sqlite3.Connection | None = None
-        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._gathering: list[Job] = []
+        self._unanswered = 0
+        self._groups: SimpleQueue[list[Job] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="sqlite", daemon=True)
         self._thread.start()
 
     def submit(self, operation: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
         """Jobs run in order, even those whose callers have stopped waiting."""
-        if self._jobs.qsize() >= _MAX_WAITING:
+        if self._unanswered >= _MAX_WAITING:
             raise StoreUnavailable("the disk is not keeping up")
-        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self._jobs.put((future, operation, arguments))
+        loop = asyncio.get_running_loop()
+        if not self._gathering:  # all that this turn of the loop asks for goes together
+            loop.call_soon(self._hand_over)
+        future: asyncio.Future[Result] = loop.create_future()
+        self._gathering.append((future, operation, arguments))
+        self._unanswered += 1
         return future
 
     async def aclose(self) -> None:
-        self._jobs.put(None)
+        self._hand_over()
+        self._groups.put(None)
         await asyncio.to_thread(self._thread.join)
+
+    def _hand_over(self) -> None:
+        self._groups.put(self._gathering)
+        self._gathering = []
 
     def _run(self) -> None:
         while True:
-            waiting = [self._jobs.get()]
-            waiting += (self._jobs.get() for _ in range(self._jobs.qsize()))
-            if group := [job for job in waiting if job]:
-                group[0][0].get_loop().call_soon_threadsafe(_answer, group, self._transact(group))
+            waiting = [self._groups.get()]
+            waiting += (self._groups.get() for _ in range(self._groups.qsize()))
+            if group := [job for jobs in waiting for job in jobs or ()]:
+                loop = group[0][0].get_loop()
+                loop.call_soon_threadsafe(self._answer, group, self._transact(group))
             if None in waiting:
                 break
         if self._connection:
@@ -68,12 +80,14 @@ class SqliteWorker(Generic[Session]):
             return error
         return results
 
-
-def _answer(group: list[Job], results: list[Any] | Exception) -> None:
-    for index, (future, _, _) in enumerate(group):
-        if future.cancelled():
-            continue
-        if isinstance(results, Exception):
-            future.set_exception(StoreUnavailable(getattr(results, "strerror", None) or results))
-        else:
-            future.set_result(results[index])
+    def _answer(self, group: list[Job], results: list[Any] | Exception) -> None:
+        self._unanswered -= len(group)
+        for index, (future, _, _) in enumerate(group):
+            if future.cancelled():
+                continue
+            if isinstance(results, Exception):
+                future.set_exception(
+                    StoreUnavailable(getattr(results, "strerror", None) or results)
+                )
+            else:
+                future.set_result(results[index])

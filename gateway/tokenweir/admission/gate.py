@@ -7,7 +7,7 @@ from tokenweir.admission.tokenizers import Tokenizers
 from tokenweir.auth import Tenant
 from tokenweir.request import Request
 from tokenweir.telemetry.record import Record
-from tokenweir_budget import Accountant, Demand, Price, Source
+from tokenweir_budget import Accountant, Demand, Price, Source, Tally
 from tokenweir_budget.reservation import Reservation
 
 _BOUND_SHARE = 0.02
@@ -34,6 +34,8 @@ class Gate:
         reservation = self._accountant.reservation(source, request.tenant.allowance)
         sizing = Sizing(request, self._tokenizers.of(record.model), context)
         record.reservation, record.sizing = reservation, sizing
+        if request.tenant.unrestricted:
+            return Terms()
 
         cap = wanted_cap(request)
         sizing.earlier = await self._earlier_tokens(request)
@@ -48,8 +50,6 @@ class Gate:
         if not (earlier_id := request.dialect.continues(request.body)):
             return 0
         tenant = request.tenant
-        if tenant.unrestricted:
-            return None
         tokens = await self._accountant.response_tokens(tenant.name, earlier_id)
         if tokens is None and not tenant.anonymous:
             raise refusals.unknown_response()
@@ -68,26 +68,27 @@ async def _reserve_worst_case(reservation: Reservation, sizing: Sizing, cap: int
     request, price = sizing.request, _price(sizing.request)
     choices = request.dialect.choices(request.body)
 
-    def terms() -> Terms:
-        return within_context(request, cap, sizing.size, sizing.context)
+    terms = within_context(request, cap, sizing.size, sizing.context)
 
     def demand() -> Demand:
-        size, (per_choice, context_will_do) = sizing.size, terms()
-        per_choice = sizing.context if context_will_do else per_choice
-        return Demand(size.most, per_choice or 0, choices, price, size.least)
+        per_choice = sizing.context if terms.context_will_do else terms.cap
+        return Demand(sizing.size.most, per_choice or 0, choices, price, sizing.size.least)
+
+    wanted = demand()
 
     async def recount() -> Demand:
-        await sizing.count()
-        return demand()
+        nonlocal terms, wanted
+        terms = within_context(request, cap, await sizing.count(), sizing.context)
+        wanted = demand()
+        return wanted
 
     # The bound must not cut this request, nor hold so much that it keeps others waiting.
-    bound, budgets = Demand(sizing.size.most, price=price).worst(), request.tenant.allowance.budgets
-    if terms() != Terms(cap) or any(b.amount_of(bound) > b.limit * _BOUND_SHARE for b in budgets):
-        await sizing.count()
-    granted = await reservation.reserve(demand(), recount)
-    if granted.cap < demand().cap:
-        return Terms(min(granted.cap, terms().cap or granted.cap))
-    return terms()
+    bound = Tally(input_tokens=wanted.prompt, nano_usd=price.most(wanted.prompt, 0))
+    budgets = request.tenant.allowance.budgets
+    if terms != Terms(cap) or any(b.amount_of(bound) > b.limit * _BOUND_SHARE for b in budgets):
+        await recount()
+    granted = await reservation.reserve(wanted, recount)
+    return Terms(min(granted.cap, terms.cap or 0)) if granted.cap < wanted.cap else terms
 
 
 def _price(request: Request) -> Price:

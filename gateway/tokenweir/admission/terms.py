@@ -22,7 +22,7 @@ def wanted_cap(request: Request) -> int | None:
     """The client's cap under the tenant's limits, before the context and the budgets are heard."""
     if not request.dialect.generates:
         return None
-    policy, asked = request.tenant.policy, request.dialect.output_cap(request.body)
+    policy, asked = request.tenant.policy, request.output_cap
     most = policy.limits.max_output_tokens
     if asked:
         return min(asked, most or asked) if most or policy.budgets else None
@@ -34,7 +34,7 @@ def wanted_cap(request: Request) -> int | None:
 
 def within_context(request: Request, cap: int | None, size: Size, context: int | None) -> Terms:
     """A cap of our own must not push a prompt that fits past the context."""
-    asked = request.dialect.output_cap(request.body)
+    asked = request.output_cap
     if not (cap and context) or cap == asked or size.longest_most + cap <= context:
         return Terms(cap)
     surely, likely = context - size.longest_most, context - size.longest_likely

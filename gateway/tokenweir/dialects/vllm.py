@@ -1,8 +1,7 @@
 """vLLM's own request fields that the gateway doesn't leave to clients, in any dialect."""
 
 import hmac
-
-from pydantic_core import to_json
+from functools import lru_cache
 
 from tokenweir.dialects.content import Json
 
@@ -18,5 +17,14 @@ def without_unsafe_fields(body: Json) -> Json:
 
 def with_cache_salt(body: Json, secret: str, tenant: str) -> Json:
     """Prefixes are shared only under one salt. A client's own can only narrow the tenant's."""
-    scope = to_json([tenant, body.get("cache_salt")])
-    return body | {"cache_salt": hmac.digest(secret.encode(), scope, "sha256").hex()}
+    salt = _tenants_salt(secret, tenant)
+    if (own := body.get("cache_salt")) is not None:
+        salt = _keyed(salt, own)
+    return body | {"cache_salt": salt}
+
+
+def _keyed(key: str, text: str) -> str:
+    return hmac.digest(key.encode(), text.encode(), "sha256").hex()
+
+
+_tenants_salt = lru_cache(maxsize=4096)(_keyed)

@@ -25,7 +25,7 @@ def prepare(request: Request, terms: Terms, upstream: Upstream, secret: str) -> 
     # vLLM ends an answer with no cap exactly where the context ends.
     if terms.cap and not (terms.context_will_do and kind == "vllm"):
         body = dialect.with_output_cap(body, terms.cap, kind)
-        imposed_cap = terms.cap if terms.cap != dialect.output_cap(request.body) else None
+        imposed_cap = terms.cap if terms.cap != request.output_cap else None
     if stops := tenant.policy.limits.stop:
         body = dialect.with_stops(body, stops, kind)
     if dialect.metered and not tenant.anonymous and upstream.may_be_vllm:

@@ -119,7 +119,7 @@ class Pipeline:
         self, request: Request, terms: Terms, upstream: Upstream, client: Client, record: Record
     ) -> Call:
         outgoing = prepare(request, terms, upstream, self._accountant.secret)
-        record.output_cap = outgoing.imposed_cap or request.dialect.output_cap(request.body)
+        record.output_cap = outgoing.imposed_cap or request.output_cap
         self._recorder.routed(record, upstream.name)
         client.reply_headers["x-tokenweir-upstream"] = upstream.name
         if outgoing.imposed_cap:

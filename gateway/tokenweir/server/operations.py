@@ -34,5 +34,6 @@ async def readyz(worker: ThisWorker) -> Response:
 async def metrics(request: Request, worker: ThisWorker) -> Response:
     worker.operators.admit_scraper(request.headers, request.client.host if request.client else "")
     budgets = await budget_exposition(worker.accountant, worker.config.policies)
+    worker.recorder.flush()
     counted = await asyncio.to_thread(worker.metrics.exposition)
     return Response(counted + budgets, media_type=CONTENT_TYPE_PLAIN_0_0_4)

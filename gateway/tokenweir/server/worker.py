@@ -32,6 +32,7 @@ class Worker:
     keyring: Keyring
     operators: OperatorKeys
     metrics: Metrics
+    recorder: Recorder
     health: Health
 
 
@@ -51,9 +52,11 @@ async def running_worker(config: Config) -> AsyncIterator[Worker]:
         health = Health(pipeline.pool.upstreams)
         await health.refresh(_STARTUP_CHECK_SECONDS)
         stack.callback(asyncio.create_task(health.watch()).cancel)
+        stack.callback(recorder.flush)
         stack.push_async_callback(_let_requests_settle, recorder)
         gc.freeze()  # so that no later collection stops to walk all that start-up loaded
-        yield Worker(config, pipeline, accountant, keyring, OperatorKeys(config), metrics, health)
+        operators = OperatorKeys(config)
+        yield Worker(config, pipeline, accountant, keyring, operators, metrics, recorder, health)
 
 
 async def _let_requests_settle(recorder: Recorder) -> None:

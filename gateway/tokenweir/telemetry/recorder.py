@@ -1,8 +1,10 @@
 """Opens each request's record and, at its end, turns it into metrics and one log line."""
 
+import asyncio
 import random
 from datetime import UTC, datetime
-from time import perf_counter
+from time import perf_counter, time
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -13,11 +15,14 @@ from tokenweir.telemetry.metrics import Metrics
 from tokenweir.telemetry.record import Record, Spend
 from tokenweir_budget.tally import NANO_USD
 
+_BATCH_SECONDS = 0.1
+
 
 class Recorder:
     def __init__(self, metrics: Metrics, log: LineWriter) -> None:
         self._metrics = metrics
         self._log = log
+        self._finished: list[tuple[dict[str, float], dict[str, Any]]] = []
         self.open_records = 0
 
     def begin(self, route: str) -> Record:
@@ -35,8 +40,18 @@ class Recorder:
         seconds = perf_counter() - record.meter.arrived_at
         self._count(record, reply, spend)
         self._time(record, reply, seconds)
-        self._log.write(_log_line(record, reply, spend, seconds))
+        if not self._finished:
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
+        self._finished.append((record.stages, _log_fields(record, reply, spend, seconds)))
         self.open_records -= 1
+
+    def flush(self) -> None:
+        """Write the log lines and stage times that wait; done together, they cost far less."""
+        for stages, fields in self._finished:
+            for stage, spent in stages.items():
+                self._metrics.stage[stage,].observe(spent)
+            self._log.write(_log_line(fields))
+        self._finished.clear()
 
     def _count(self, record: Record, reply: Reply, spend: Spend) -> None:
         metrics, tenant, model, used = self._metrics, record.tenant, record.model, spend.used
@@ -55,8 +70,6 @@ class Recorder:
             metrics.overruns[tenant, model].inc()
 
     def _time(self, record: Record, reply: Reply, seconds: float) -> None:
-        for stage, spent in record.stages.items():
-            self._metrics.stage[stage,].observe(spent)
         if record.upstream:
             labels = (record.model, record.upstream)
             self._metrics.request[labels].observe(seconds)
@@ -65,11 +78,11 @@ class Recorder:
                 self._metrics.time_per_output_token[labels].observe(per_token)
 
 
-def _log_line(record: Record, reply: Reply, spend: Spend, seconds: float) -> bytes:
+def _log_fields(record: Record, reply: Reply, spend: Spend, seconds: float) -> dict[str, Any]:
     """No field holds text that a client or an upstream chose."""
     used = spend.used
-    line = {
-        "time": datetime.now(UTC),
+    return {
+        "time": time(),
         "request_id": record.request_id,
         "route": record.route,
         "tenant": record.tenant,
@@ -85,12 +98,15 @@ def _log_line(record: Record, reply: Reply, spend: Spend, seconds: float) -> byt
         "estimated": bool(used.estimated_requests),
         "output_cap": record.output_cap,
         "usd": used.nano_usd / NANO_USD if spend.priced else None,
-        "ttft_ms": _milliseconds(record.meter.ttft),
-        "time_per_output_token_ms": _milliseconds(record.meter.time_per_output_token),
-        "total_ms": _milliseconds(seconds),
+        "ttft_ms": record.meter.ttft,
+        "time_per_output_token_ms": record.meter.time_per_output_token,
+        "total_ms": seconds,
     }
-    return to_json(line)
 
 
-def _milliseconds(seconds: float | None) -> float | None:
-    return None if seconds is None else round(seconds * 100_000) / 100
+def _log_line(fields: dict[str, Any]) -> bytes:
+    fields["time"] = datetime.fromtimestamp(fields["time"], UTC)
+    for name in ("ttft_ms", "time_per_output_token_ms", "total_ms"):  # in seconds until now
+        if fields[name] is not None:
+            fields[name] = round(fields[name] * 100_000) / 100
+    return to_json(fields)
