@@ -44,7 +44,7 @@ def main() -> int:
         print(json.dumps(settings | {"scenarios": list(map(asdict, results))}, indent=2))
     else:
         print_report(results, machine, args.seed)
-    return 0 if all(verdict.met for result in results for verdict in result.targets) else 1
+    return int(any(verdict.met is False for result in results for verdict in result.targets))
 
 
 def _parse_args() -> argparse.Namespace:

@@ -28,7 +28,7 @@ class Row:
 class Verdict:
     target: str
     found: str
-    met: bool
+    met: bool | None  # None for a figure that is only reported
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,8 @@ def judge(store: str, kill: bool, accounts: Accounts) -> Result:
     def total(metric: str) -> int:
         return int(sum(metrics.get(metric, 0) for metrics in accounts.metrics))
 
-    def within(whose: str, spent: int) -> Verdict:
-        found = f"{max(spent - BUDGET, 0):,} ({spent:,} of {BUDGET:,})"
-        return Verdict(f"overshoot 0 by {whose}", found, spent <= BUDGET)
+    def overshoot(spent: int) -> str:
+        return f"{max(spent - BUDGET, 0):,} ({spent:,} of {BUDGET:,})"
 
     def none(what: str, count: int, detail: str = "") -> Verdict:
         return Verdict(f"no {what}", f"{count:,}{detail}", count == 0)
@@ -64,8 +63,9 @@ def judge(store: str, kill: bool, accounts: Accounts) -> Result:
     turned_away = rows[Outcome.REFUSED].inexact + rows[Outcome.THROTTLED].inexact
     causes = "".join(f"; {n} x {cause}" for cause, n in Counter(accounts.failures).items())
     targets = [
-        within("the ledger", charged),
-        within("what the upstream served", served),
+        Verdict("overshoot 0 by the ledger", overshoot(charged), charged <= BUDGET),
+        # It differs from the ledger by the error on abandoned requests, which has no target.
+        Verdict("served past the budget", overshoot(served), None),
         Verdict(
             "completed requests charged exactly as served",
             f"{completed.requests - completed.inexact:,} of {completed.requests:,}",

@@ -32,7 +32,9 @@ def print_report(results: list[Result], machine: dict[str, Any], seed: int) -> N
         console.print()
         console.print(_table(result))
         for verdict in result.targets:
-            outcome = "[green]met[/]   " if verdict.met else "[red]MISSED[/]"
+            outcome = {True: "[green]met[/]   ", False: "[red]MISSED[/]", None: "      "}[
+                verdict.met
+            ]
             console.print(f"  {outcome} {verdict.target}: {escape(verdict.found)}")
 
 
