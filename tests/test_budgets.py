@@ -1,5 +1,6 @@
 """Spend never passes a budget, and nobody with room left is locked out."""
 
+import select
 import threading
 import time
 from collections import Counter
@@ -22,7 +23,7 @@ MODELS = {
 }
 # A test takes the next unused tenant with the budget that it wants.
 BUDGETS = {
-    "small": ({"tokens": 1000}, 12),
+    "small": ({"tokens": 1000}, 14),
     "large": ({"tokens": 1_000_000}, 30),
     "images": ({"tokens": 50_000}, 4),
     "money": ({"usd": 0.01}, 3),
@@ -180,6 +181,12 @@ def test_what_a_template_adds_is_learned(tenant, upstream):
     assert acme.post(max_tokens=20).status_code == 200
 
 
+def test_one_odd_bill_locks_nobody_out(tenant, upstream):
+    acme = tenant("small")
+    upstream.next_answer(*json_reply(wire.billed(600, 1)))
+    assert [acme.post().status_code for _ in range(2)] == [200, 200]
+
+
 def test_the_last_request_of_a_budget_keeps_room_for_a_template(tenant):
     # Its text and its cap would fit, but not what a model's template adds.
     assert tenant("small").post(messages=wire.asking(" a" * 970), max_tokens=16).status_code == 429
@@ -310,15 +317,15 @@ def test_under_a_budget_in_usd_no_model_is_free(tenant, upstream):
     assert acme.post(wire.EMBEDDINGS, model="embedder").status_code == 200
 
 
-def test_a_huge_prompt_is_counted_while_other_requests_are_served(tenant):
-    with tenant("small").start(messages=wire.asking("a" * 4_000_000)) as huge:
-        time.sleep(0.2)
-        assert tenant("large").post(stream=True).content.endswith(wire.DONE)
-        huge.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            huge.recv(1)
-        huge.settimeout(60)
-        assert read_until(huge, b"insufficient_quota").startswith(b"HTTP/1.1 429")
+def test_huge_prompts_are_counted_while_other_requests_are_served(tenant):
+    poor, other, huge = tenant("small"), tenant("small"), wire.asking("a" * 4_000_000)
+    with ExitStack() as stack:
+        counting = [stack.enter_context(poor.start(messages=huge)) for _ in range(6)]
+        assert other.post(stream=True).content.endswith(wire.DONE)
+        answered, _, _ = select.select(counting, [], [], 0)
+        assert len(answered) < len(counting)
+        for connection in counting:
+            assert read_until(connection, b"insufficient_quota").startswith(b"HTTP/1.1 429")
 
 
 def test_a_large_prompts_bytes_keep_nobody_waiting(tenant, upstream):

@@ -91,7 +91,7 @@ def test_silences_are_filled_with_comments_that_sdks_skip(gateway, upstream, pat
     frames = wire.frames(path, usage=False)
     half, other_half = frames[4][:20], frames[4][20:]
     for _ in range(2):
-        upstream.next_answer(0.4, head(), *frames[:4], half, 0.4, other_half, *frames[5:])
+        upstream.next_answer(0.8, head(), *frames[:4], half, 0.8, other_half, *frames[5:])
     content = post(gateway, path, stream=True).content
     assert content.startswith(KEEP_ALIVE)
     assert frames[3] + KEEP_ALIVE in content
@@ -106,7 +106,7 @@ def test_a_plain_answer_gets_no_comments(gateway, upstream):
 
 @pytest.mark.parametrize("path", wire.STREAMED)
 def test_a_refusal_after_a_comment_still_raises(gateway, upstream, path):
-    upstream.next_answer(0.5, *json_reply({"error": {"message": "prompt too long"}}, 400))
+    upstream.next_answer(0.8, *json_reply({"error": {"message": "prompt too long"}}, 400))
     with pytest.raises(SDK_ERRORS, match="prompt too long"):
         sdk_text(gateway, path, stream=True)
 

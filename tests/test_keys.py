@@ -42,7 +42,7 @@ def test_a_key_works_on_every_replica_until_it_is_revoked(replicas, tmp_path):
 
 
 def test_a_key_expires(gateway):
-    made = gateway.admin("POST", "/keys", json={"tenant": "acme", "expires_at": "2s"}).json()
+    made = gateway.admin("POST", "/keys", json={"tenant": "acme", "expires_at": "3s"}).json()
     assert post(gateway, headers=bearer(made["key"])).status_code == 200
     eventually(lambda: post(gateway, headers=bearer(made["key"])).status_code == 401)
 

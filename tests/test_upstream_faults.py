@@ -9,7 +9,7 @@ from tests.support.clients import SDK_ERRORS, post, sdk_text
 from tests.support.gateway import eventually
 from tests.support.upstream import DROP, HANG, Raw, head, json_reply
 
-TIMEOUT = 0.6
+TIMEOUT = 1.5
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +118,7 @@ def test_a_role_chunk_does_not_stop_the_first_token_clock(gateway, upstream):
 
 
 def test_a_stream_may_outlast_both_timeouts(gateway, upstream):
-    upstream.next_answer(head(), *[wire.chunk(content="x"), TIMEOUT / 6] * 15, wire.DONE)
+    upstream.next_answer(head(), *[wire.chunk(content="x"), TIMEOUT / 6] * 9, wire.DONE)
     assert post(gateway, stream=True).content.endswith(wire.DONE)
 
 

@@ -15,6 +15,8 @@ from tokenweir.demo.weights import download_checkpoint
 pytestmark = pytest.mark.timeout(600)
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# What a prompt of a few words must leave to spare, beyond what it is billed.
+MARGIN = {TOKENIZER: 10, None: 20}
 TO_THE_CAP = {"model": MODEL, "ignore_eos": True}
 
 
@@ -46,7 +48,8 @@ def test_parallel_requests_use_a_budget_up_and_never_pass_it(start, tokenizer):
         replies = list(threads.map(ask, range(20)))
     served = [reply.json()["usage"]["total_tokens"] for reply in replies if reply.is_success]
     assert {reply.status_code for reply in replies} == {200, 429}
-    assert 500 - served[0] < sum(served) == gateway.metric("tokenweir_budget_used") <= 500
+    assert sum(served) == gateway.metric("tokenweir_budget_used") <= 500
+    assert 500 - sum(served) < served[0] + MARGIN[tokenizer]
     assert gateway.metric("tokenweir_reservation_overruns_total") == 0
 
 

@@ -67,7 +67,6 @@ async def _refuse_oversized(sizing: Sizing) -> None:
 async def _reserve_worst_case(reservation: Reservation, sizing: Sizing, cap: int | None) -> Terms:
     request, price = sizing.request, _price(sizing.request)
     choices = request.dialect.choices(request.body)
-
     terms = within_context(request, cap, sizing.size, sizing.context)
 
     def demand() -> Demand:

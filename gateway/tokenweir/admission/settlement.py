@@ -75,9 +75,8 @@ class Settler:
     def _output_in_the_time(self, record: Record, request: Request) -> int:
         pace = self._paces.get((record.upstream, record.model), self._assumed_pace)
         allowed = round((perf_counter() - record.meter.sent_at) * pace)
-        return min(allowed, record.output_cap or DEFAULT_CAP) * request.dialect.choices(
-            request.body
-        )
+        each = min(allowed, record.output_cap or DEFAULT_CAP)
+        return each * request.dialect.choices(request.body)
 
     def _note_pace(self, record: Record, request: Request) -> None:
         seconds = perf_counter() - record.meter.sent_at

@@ -60,12 +60,8 @@ class Sizing:
         if not self.prompts or len(self.prompts) > 1 or self.earlier != 0:
             return
         prompt, request = self.prompts[0], self.request
-        if (
-            prompt.images
-            or prompt.sealed_bytes
-            or prompt.unseen
-            or request.dialect.passes(request.body) > 1
-        ):
+        all_text = not (prompt.images or prompt.sealed_bytes or prompt.unseen)
+        if not all_text or request.dialect.passes(request.body) > 1:
             return
         tenant, tokenizer = request.tenant.name, self.tokenizer
         if self.counted is not None:

@@ -1,6 +1,7 @@
 """The tokenizer for each model, and what the upstream's own counts have taught about it."""
 
 import time
+from typing import NamedTuple
 
 from tokenweir.config.schema import Config
 from tokenweir.errors import SetupError
@@ -15,11 +16,21 @@ _TELLING_TOKENS = 256
 _LESSON_EVERY_SECONDS = 60
 
 
+class _Lesson(NamedTuple):
+    counted: int
+    missed: int
+    # What may refuse a request. A refusal teaches nothing, so one odd bill must not cause it.
+    confirmed: int
+
+
+_NO_LESSON = _Lesson(0, 0, 0)
+
+
 class Tokenizer:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.template_allowance = template_allowance(vocabulary)
-        self._last_miss: dict[str, tuple[int, int]] = {}
+        self._lessons: dict[str, _Lesson] = {}
         self._next_lesson: dict[str, float] = {}
 
     def lesson_due(self, tenant: str) -> bool:
@@ -29,18 +40,17 @@ class Tokenizer:
         return due
 
     def learn(self, tenant: str, counted: int, billed: int) -> None:
-        self._last_miss[tenant] = (counted, max(billed - counted, 0))
+        missed, before = max(billed - counted, 0), self._lessons.get(tenant, _NO_LESSON).missed
+        self._lessons[tenant] = _Lesson(counted, missed, min(missed, max(before, _TEMPLATE_TOKENS)))
 
     def corrected(self, tenant: str, count: Count) -> Count:
         """Raised by what the tenant's last count fell short, as its prompts tend to be alike."""
-        counted, missed = self._last_miss.get(tenant, (0, 0))
-        scaled = missed
+        counted, missed, confirmed = self._lessons.get(tenant, _NO_LESSON)
         if counted >= _TELLING_TOKENS and missed > _TEMPLATE_TOKENS:
-            scaled = _TEMPLATE_TOKENS + (missed - _TEMPLATE_TOKENS) * count.likely // counted
-        # Never by more than was seen: a refusal teaches nothing, so it could not be undone.
-        likely = count.likely + min(missed, scaled)
-        least = max(count.least, CLOSE.added_to(likely)) if missed else count.least
-        return Count(likely, least, max(least, count.most + scaled))
+            missed = _TEMPLATE_TOKENS + (missed - _TEMPLATE_TOKENS) * count.likely // counted
+        likely = count.likely + min(confirmed, missed)
+        least = max(count.least, CLOSE.added_to(likely)) if confirmed else count.least
+        return Count(likely, least, max(least, count.most + missed))
 
 
 class Tokenizers:
