@@ -8,9 +8,10 @@ import trustme
 
 from tests.support import wire
 from tests.support.clients import post
-from tests.support.gateway import eventually, running_gateway, unused_port
+from tests.support.gateway import eventually, running_gateway
 from tests.support.upstream import FakeUpstream, head, json_reply
 from tokenweir.config.load import upstream_from_url
+from tokenweir.demo.server_process import free_port
 
 
 @pytest.mark.parametrize("suffix", ["", "/", "/v1", "/v1/"])
@@ -28,7 +29,7 @@ def test_an_upstream_url_alone_is_a_complete_setup(upstream, tmp_path, suffix, p
 
 
 def test_an_unreachable_upstream_says_so_once_and_is_used_when_it_comes(start_gateway):
-    port = unused_port()
+    port = free_port()
     gateway = start_gateway(upstreams=[{"name": "gpu", "url": f"http://127.0.0.1:{port}"}])
     for reply in (post(gateway), post(gateway, stream=True), gateway.http.get("/v1/models")):
         assert (reply.status_code, reply.json()["error"]["code"]) == (502, "upstream_unavailable")
@@ -72,7 +73,7 @@ def test_a_private_certificate_needs_its_ca_file(start_gateway, tmp_path):
 
 
 def test_a_proxy_carries_the_request(start_gateway, upstream):
-    behind = f"http://127.0.0.1:{unused_port()}"
+    behind = f"http://127.0.0.1:{free_port()}"
     proxy = upstream.url.replace("//", "//user:hunter2@")
     gateway = start_gateway(upstreams=[{"url": behind, "proxy": proxy}])
     for _ in range(2):
@@ -83,7 +84,7 @@ def test_a_proxy_carries_the_request(start_gateway, upstream):
 
 
 def test_a_dead_proxy_is_named_but_its_password_is_not(start_gateway, upstream):
-    proxy = f"http://user:hunter2@127.0.0.1:{unused_port()}"
+    proxy = f"http://user:hunter2@127.0.0.1:{free_port()}"
     gateway = start_gateway(upstreams=[{"url": upstream.url, "proxy": proxy}])
     reply = post(gateway)
     eventually(lambda: "proxy" in gateway.notices())

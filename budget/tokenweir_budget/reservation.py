@@ -37,13 +37,13 @@ class Reservation:
         on a bound. Raises Refused or StoreUnavailable.
         """
         allowance, wanted = self._allowance, demand
-        deadline = asyncio.get_running_loop().time() + allowance.wait_seconds
+        began = asyncio.get_running_loop().time()
         while (balance := await self._hold(wanted)) is not None:
             if not balance.has_slot(allowance):
                 raise Throttled("max_concurrent_requests", _RETRY_AFTER_SECONDS)
             if recount:
                 demand, recount = await recount(), None
-            wanted = await self._once_there_is_room(demand, balance, deadline)
+            wanted = await self._once_there_is_room(demand, balance, began)
         self.granted = wanted
         return wanted
 
@@ -56,7 +56,7 @@ class Reservation:
             await self._accountant.journal.flush()
 
     def settle_later(self, used: Tally, response: tuple[str, int] | None = None) -> bool:
-        """Leave the charge for the next second's write. False if there is nothing to write."""
+        """Leave the charge for the accountant's next tick. False if there is nothing to write."""
         first_time, self._settled = not self._settled, True
         if not (first_time and (self._lease_id or any(used))):
             return False
@@ -82,11 +82,9 @@ class Reservation:
             self._lease_id = ""
         return balance
 
-    async def _once_there_is_room(
-        self, demand: Demand, balance: Balance, deadline: float
-    ) -> Demand:
+    async def _once_there_is_room(self, demand: Demand, balance: Balance, began: float) -> Demand:
         allowance, loop = self._allowance, asyncio.get_running_loop()
-        began = deadline - allowance.wait_seconds
+        deadline = began + allowance.wait_seconds
         impatient_at = began + min(_PATIENCE_SECONDS, allowance.wait_seconds / 2)
         while True:
             wanted = demand.within(allowance.budgets, balance)

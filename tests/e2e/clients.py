@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-import anthropic
-import openai
-
+from tests.support.clients import anthropic_client, openai_client
 from tokenweir.demo.servers import MODEL
 
 QUESTION = "What is the capital of France?"
@@ -18,14 +16,6 @@ class Answer:
     text: str
     input_tokens: int
     output_tokens: int
-
-
-def openai_client(server):
-    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
-
-
-def anthropic_client(server):
-    return anthropic.Anthropic(base_url=server.url, api_key="unused", max_retries=0)
 
 
 def create_chat(server, **fields):

@@ -10,7 +10,8 @@ import pytest
 from langchain_openai import ChatOpenAI
 
 from tests.e2e import clients
-from tests.e2e.clients import MESSAGES, QUESTION, anthropic_client, create_chat, openai_client
+from tests.e2e.clients import MESSAGES, QUESTION, create_chat
+from tests.support.clients import anthropic_client, openai_client
 from tests.support.gateway import eventually
 from tokenweir.demo.servers import ALIAS, MODEL
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import time
@@ -26,11 +25,6 @@ def eventually(probe, seconds=10):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
         time.sleep(0.01)
     return value
-
-
-def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @dataclass

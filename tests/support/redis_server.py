@@ -9,14 +9,15 @@ from pathlib import Path
 import pytest
 import redis
 
-from tests.support.gateway import eventually, unused_port
+from tests.support.gateway import eventually
+from tokenweir.demo.server_process import free_port
 
 SETTINGS = Path(__file__).parents[2] / "deploy/redis.conf"
 
 
 class RedisServer:
     def __init__(self, folder):
-        self.folder, self.port = folder, unused_port()
+        self.folder, self.port = folder, free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url, decode_responses=True)
 
